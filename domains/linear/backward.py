@@ -30,7 +30,8 @@ LEARNING_RATE = 0.5
 def tighten(node: Node, domain: Domain, steps: int = 0, wanted: Array | None = None) -> Box:
     """The bounds of a backward pass, which the node remembers. `steps` of Adam tune its slopes.
 
-    Elements that aren't `wanted` may keep the bounds that they have.
+    `wanted` marks those operands of a ReLU that may be on. The others may keep the bounds that they
+    have, and one that a pass shows to be off may keep its lower bound.
     """
     loose = sum(x.centre.size for _, x in node.parents if not x.tight)
     if not node.tight and node.rearrange and loose <= SLICES * node.centre.size:
@@ -81,8 +82,8 @@ def _bounds(target: Node, rows: Rows, domain: Domain, steps: int, wanted: Array 
     if wanted is None:
         passes = partial(_all_rows, sweep, count, most)
     else:
-        wanted = jnp.tile(wanted.ravel(), count // rows.count)
-        passes = partial(_some_rows, sweep, wanted, min(most, count, ROWS_AT_ONCE), dtype)
+        batch = min(most, count, ROWS_AT_ONCE)
+        passes = partial(_some_rows, sweep, wanted.ravel(), target.centre.ravel(), count, batch)
     totals = _one_at_a_time(passes) if domain.sparing and count * size > SMALL_PASS else passes()
     totals = target.arithmetic.up(totals + underflow(target))
     above = rows.unpack(totals[..., : rows.count])
@@ -106,20 +107,24 @@ def _all_rows(sweep: Callable[[Array], Array], count: int, most: int) -> Array:
     return totals.reshape(*totals.shape[:-2], len(indices))
 
 
-def _some_rows(sweep: Callable[[Array], Array], wanted: Array, batch: int, dtype: Any) -> Array:
-    """Infinite for the rows that aren't wanted, which take no time."""
-    places = jnp.where(wanted, lax.cumsum(wanted.astype(jnp.int32)) - 1, -1)
-    indices, last = lax.iota(jnp.int32, len(wanted)), places.max()
+def _some_rows(
+    sweep: Callable[[Array], Array], wanted: Array, centre: Array, count: int, batch: int
+) -> Array:
+    """Infinite for the rows that are spared, which take no time. The upper bounds come first."""
+    sides, indices = count // len(centre), lax.iota(jnp.int32, count)
 
     def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        first, totals = carry
-        # A column with no wanted row bounds the first element, and is ignored.
-        picks = places[:, None] == first + lax.iota(jnp.int32, batch)
+        waiting, totals = carry
+        places = jnp.where(waiting, lax.cumsum(waiting.astype(jnp.int32)) - 1, -1)
+        # A column with no waiting row bounds the first element, and is ignored.
+        picks = places[:, None] == lax.iota(jnp.int32, batch)
         found = sweep(jnp.where(picks, indices[:, None], 0).max(0))
-        return first + batch, jnp.where(picks.any(1), found[places % batch], totals)
+        totals = jnp.where(picks.any(1), found[places % batch], totals)
+        off = centre + totals[: len(centre)] < 0
+        return (places >= batch) & ~jnp.tile(off, sides), totals
 
-    start = jnp.zeros((), jnp.int32), jnp.full(len(wanted), jnp.inf, dtype)
-    return lax.while_loop(lambda carry: carry[0] <= last, step, start)[1]
+    start = jnp.tile(wanted, sides), jnp.full(count, jnp.inf, centre.dtype)
+    return lax.while_loop(lambda carry: carry[0].any(), step, start)[1]
 
 
 def least(
