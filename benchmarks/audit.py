@@ -22,8 +22,8 @@ from jax.nn import relu
 from absint import AuditReport, Finding, Witness, audit
 from absint.frontends import from_onnx
 from absint.testing import DETECTORS, Detector, with_backdoor
-from benchmarks.tasks import DEFAULT_DATA, TASKS
-from benchmarks.timing import peak_bytes
+from benchmarks.tasks import TASKS, add_data_option
+from benchmarks.timing import peak_bytes, print_header, print_row
 
 Model = Callable[[Array], Array]
 
@@ -86,16 +86,16 @@ def exposes(report: AuditReport, model: Model, detector: Detector) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the reference data")
+    add_data_option(parser)
     data, passed = parser.parse_args().data, True
     digits = (task := TASKS["wk17a"](data)).inputs
-    print("| network | finding | seconds | top suspect moves an output by |\n|---|---|---|---|")
+    print_header("network", "finding", "seconds", "top suspect moves an output by")
 
     def run(name: str, model: Model, inputs: np.ndarray, eps: float = 0) -> AuditReport:
         start = time.perf_counter()
         report = audit(model, inputs, eps, clip=(0, 1))
         seconds, influence = time.perf_counter() - start, report.suspects[0].influence
-        print(f"| {name} | {report.finding} | {seconds:.0f} | {influence:.3g} |", flush=True)
+        print_row(name, report.finding, f"{seconds:.0f}", f"{influence:.3g}")
         return report
 
     for path in (task.model, *sorted(data.glob("vnncomp/mnistfc/onnx/*.onnx"))):

@@ -30,6 +30,7 @@ from absint.testing.evaluation import varied_evaluations
 from absint.testing.trials import draw_trials
 from benchmarks.architectures import ARCHITECTURES
 from benchmarks.runtimes import real_results
+from benchmarks.timing import print_header, print_row
 
 SOUND = {
     domain.name: domain
@@ -139,17 +140,13 @@ def failures(tallies: Tallies) -> list[str]:
     return found + [f"{domain} was not caught." for domain in CONTROLS if domain not in caught]
 
 
-def table(tallies: Tallies) -> str:
-    lines = [
-        "| domain | execution | comparisons | finite bounds | escapes | networks that escape |"
-    ]
-    lines.append("|---|---|--:|--:|--:|--:|")
+def print_table(tallies: Tallies) -> None:
+    print_header(
+        "domain", "execution", "comparisons", "finite bounds", "escapes", "networks that escape"
+    )
     for (domain, execution), tally in sorted(tallies.items()):
-        cells = [f"`{domain}`", execution, f"{tally.comparisons:,}"]
-        cells.append(f"{tally.finite / tally.comparisons:.0%}")
-        cells += [f"{tally.escapes:,}", f"{len(tally.networks):,}"]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        cells = f"{tally.comparisons:,}", f"{tally.finite / tally.comparisons:.0%}"
+        print_row(f"`{domain}`", execution, *cells, f"{tally.escapes:,}", len(tally.networks))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -173,7 +170,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         progress, presets, options.networks, options.evaluations, options.seed, options.domains
     )
     sound = [tally for (domain, _), tally in tallies.items() if domain in SOUND]
-    print(table(tallies))
+    print_table(tallies)
     print(
         f"\n{options.networks * len(names):,} networks in {time.perf_counter() - start:.0f} s. "
         f"Float-sound domains: {sum(x.comparisons for x in sound):,} comparisons, "

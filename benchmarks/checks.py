@@ -1,11 +1,10 @@
-"""Put every domain through `check_domain`, and every sound one before the six backdoors.
+"""Put the main domains through `check_domain`, and every sound one before the six backdoors.
 
 Run `python -m benchmarks.checks`. It exits with 1 if a domain fails either.
 """
 
 import argparse
 import sys
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,7 @@ from absint.domains import Crown, Domain, Interval, Product, Zonotope
 from absint.frontends import from_onnx
 from absint.testing import DETECTORS, Detector, check_domain, with_backdoor
 from benchmarks.campaign import SOUND
-from benchmarks.tasks import DEFAULT_DATA, TASKS, Task
+from benchmarks.tasks import TASKS, Task, add_data_option
 from benchmarks.timing import print_header, print_row
 from examples.paper.verdicts import firing
 
@@ -46,7 +45,7 @@ def verified(task: Task, domain: Domain) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--domains", nargs="+", choices=DOMAINS, default=list(DOMAINS))
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the reference data")
+    add_data_option(parser)
     options, failed = parser.parse_args(), False
     task = TASKS["wk17a"](options.data)
     print_header("domain", "comparisons", "verified on WK17a", "on its six backdoored copies")

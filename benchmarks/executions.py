@@ -13,7 +13,6 @@ from absint import Box
 SAMPLES = 16
 SEARCHES = 8
 STEPS = 10
-EAGER = 3
 
 
 def flat(tree: Any) -> Array:
@@ -34,7 +33,7 @@ class Executions:
         y = flat(self.f(x))
         return y[goal // 2 % len(y)] * (1 - 2 * (goal % 2))
 
-    def __call__(self, box: Box, eager: int = EAGER) -> np.ndarray:
+    def __call__(self, box: Box) -> np.ndarray:
         """Flat results at samples, corners and the ends of gradient searches, jit and eager."""
         rng, low, high = np.random.default_rng(0), box.lower, box.upper
 
@@ -49,5 +48,5 @@ class Executions:
             found = inside(found + direction * (high - low) * 0.7**step)
         results = [self.batched(np.concatenate([samples, corners, found]))]
         with jax.disable_jit():
-            results += [flat(self.f(x[0]))[None] for x in (found, corners, samples)[:eager]]
+            results += [flat(self.f(x[0]))[None] for x in (found, corners, samples)]
         return np.concatenate(results)

@@ -23,6 +23,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 from absint.contract.functions import FUNCTIONS
 from absint.numerics.allowances import ALLOWANCES, SAFETY_FACTOR, allowance_for
 from absint.numerics.formats import format_of
+from benchmarks.timing import print_header, print_row
 
 EXACT: dict[str, Callable[[Any], Any]] = {
     name: getattr(mpmath, name, None) for name in ALLOWANCES
@@ -122,7 +123,7 @@ def main() -> None:
     arguments.add_argument("--stride", type=int, default=1, help="take every n-th float32")
     arguments.add_argument("--points", type=int, default=40_000, help="of float64")
     options, safe = arguments.parse_args(), True
-    print("| function | allowance | float32 | float16 | bfloat16 | float64 |\n" + "|---" * 6 + "|")
+    print_header("function", "allowance", "float32", "float16", "bfloat16", "float64")
     for name in options.functions:
         rows = [sweep(name, x, options.stride) for x in ("float32", "float16", "bfloat16")]
         rows.append(sample(name, options.points))
@@ -131,7 +132,7 @@ def main() -> None:
         allowance = ", ".join(f"{part:g}" for part in ALLOWANCES[name])
         if (wide := allowance_for(name, format_of("float64"))) != ALLOWANCES[name]:
             allowance += f"; float64: {wide.relative:g}, {wide.absolute:g}"
-        print(f"| `{name}` | {allowance} | {' | '.join(cells)} |", flush=True)
+        print_row(f"`{name}`", allowance, *cells)
     sys.exit(not safe)
 
 

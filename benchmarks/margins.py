@@ -14,9 +14,10 @@ import numpy as np
 from absint import Box, bounds
 from absint.domains import Crown, Domain, FPSoundCrown
 from absint.frontends import from_onnx, read_vnnlib
-from benchmarks.tasks import DEFAULT_DATA
+from benchmarks.methods import STEPS
+from benchmarks.tasks import add_data_option
+from benchmarks.timing import print_header, print_row
 
-STEPS = 20
 METHODS = {
     "crown": ("crown_min_margin", FPSoundCrown(), Crown()),
     "alpha": ("alpha_crown_min_margin", FPSoundCrown(slope_steps=STEPS), None),
@@ -42,7 +43,7 @@ def margins(model: Path, properties: list[Path], domain: Domain) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the reference data")
+    add_data_option(parser)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--networks", nargs="+", default=[""], help="parts of their file names")
     options = parser.parse_args()
@@ -51,9 +52,8 @@ def main() -> None:
         rows = [x for x in csv.DictReader(file) if any(n in x["onnx"] for n in options.networks)]
     for column, sound, real in (METHODS[name] for name in options.methods):
         print(f"\n{sound.name}\n")
-        print("| network | auto_LiRPA verifies | we verify, of those | of the others |", end="")
-        print(" margin lost to rounding, median / largest |" if real else "")
-        print("|---" * (5 if real else 4) + "|")
+        last = ["margin lost to rounding, median / largest"] if real else []
+        print_header("network", "auto_LiRPA verifies", "we verify, of those", "of others", *last)
         listed = sorted((x for x in rows if x[column]), key=lambda x: (x["benchmark"], x["onnx"]))
         totals = np.zeros(3, int)
         for (benchmark, network), group in groupby(listed, lambda x: (x["benchmark"], x["onnx"])):
@@ -69,9 +69,9 @@ def main() -> None:
             if real:
                 lost = (margins(*files, real) - ours)[theirs]
                 cells.append(f"{np.median(lost):.2g} / {lost.max():.2g}" if len(lost) else "")
-            print(f"| {' | '.join(cells)} |", flush=True)
+            print_row(*cells)
             jax.clear_caches()
-        print(f"| all | {' | '.join(map(str, totals))} |" + " |" * bool(real))
+        print_row("all", *totals, *[""] * len(last))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Exits with 1 unless each one imports, agrees with it, and has bounds that contai
 """
 
 import argparse
-import gzip
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -18,8 +17,10 @@ from onnx.reference import ReferenceEvaluator
 from absint import Box, bounds
 from absint.domains import FPSoundInterval
 from absint.frontends import from_onnx
+from absint.frontends.files import read_bytes
+from absint.frontends.onnx.loading import MAX_MODEL_BYTES
 from absint.testing.containment import escapes
-from benchmarks.tasks import DEFAULT_DATA
+from benchmarks.tasks import add_data_option
 
 AGREEMENT = 1e-4
 """The largest difference from the reference, relative to its largest output."""
@@ -33,7 +34,7 @@ class Comparison(NamedTuple):
 
 
 def compare(path: Path) -> Comparison:
-    contents = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    contents = read_bytes(path, MAX_MODEL_BYTES)
     options, f = onnxruntime.SessionOptions(), from_onnx(path)
     options.log_severity_level = 3
     graph = (model := onnx.load_from_string(contents)).graph
@@ -57,7 +58,7 @@ def compare(path: Path) -> Comparison:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the reference data")
+    add_data_option(parser)
     data, results = parser.parse_args().data, []
     for path in sorted(data.rglob("*.onnx*")):
         with jax.enable_x64(True):

@@ -5,18 +5,17 @@ A width is that of a digit's widest output. The tables give its mean and maximum
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from absint import Box, Deployment, bounds, verify_robustness
-from absint.contract.domain import Domain
-from absint.domains import FPSoundZonotope, Zonotope
+from absint.domains import Domain, FPSoundZonotope, Zonotope
 from absint.frontends import from_onnx
 from absint.numerics.deployment import PRESETS
-from benchmarks.tasks import DEFAULT_DATA, TASKS
+from benchmarks.tasks import TASKS, add_data_option
+from benchmarks.timing import print_header, print_row
 
 ON_DIGITS = ["wk17a", "mnist_relu_9_200"]
 DOMAINS: dict[str, Domain] = {
@@ -38,20 +37,19 @@ def widest_outputs(f: Callable[..., Any], domain: Domain) -> Callable[[Box], np.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=ON_DIGITS, default=ON_DIGITS)
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the reference data")
+    add_data_option(parser)
     options = parser.parse_args()
     for name in options.tasks:
         task = TASKS[name](options.data)
         f, inputs, labels = from_onnx(task.model), task.inputs, task.labels
         print(f"\n{name}, radius {task.eps}\n")
-        print("| deployment | verified | mean width | largest width | median width at radius 0 |")
-        print("|---|---|---|---|---|", flush=True)
+        print_header("deployment", "verified", "mean width", "largest", "median at radius 0")
         for deployment, domain in DOMAINS.items():
             report = verify_robustness(f, inputs, labels, eps=task.eps, clip=(0, 1), domain=domain)
             widths = widest_outputs(f, domain)
             wide, narrow = (widths(Box.around(inputs, eps, (0, 1))) for eps in (task.eps, 0))
             figures = (f"{x:.4g}" for x in (wide.mean(), wide.max(), np.median(narrow)))
-            print(f"| {deployment} | {report.verified.sum()} | {' | '.join(figures)} |", flush=True)
+            print_row(deployment, report.verified.sum(), *figures)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from benchmarks import timing
 from benchmarks.methods import METHODS, Ours, Verifier, is_installed
-from benchmarks.tasks import DEFAULT_DATA, DIGITS, TASKS, Task
+from benchmarks.tasks import DIGITS, TASKS, Task, add_data_option
 from benchmarks.timing import apart, print_header, print_row
 
 TUNED_TASK, TUNED_EXAMPLES = "mnist_relu_9_200", 10
@@ -120,12 +120,10 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--rounds", type=int, default=5, help="turns that each method takes")
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the reference data")
+    add_data_option(parser)
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    if not options.data.is_dir():
-        parser.error(f"{options.data} is missing; give the reference data's folder with --data")
     methods = list(filter(is_installed, options.methods))
     for library in {METHODS[name].library for name in options.methods if name not in methods}:
         print(f"{library} is not installed, so its methods are left out.")

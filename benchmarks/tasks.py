@@ -1,5 +1,6 @@
 """The verification problems that the benchmarks pose. Add a row to `TASKS` for another."""
 
+import argparse
 import csv
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +22,15 @@ class Task:
     labels: np.ndarray
     eps: float | np.ndarray
     clip: tuple[float, float] | None = None
+
+
+def add_data_option(parser: argparse.ArgumentParser) -> None:
+    def folder(text: str) -> Path:
+        if not Path(text).is_dir():
+            raise argparse.ArgumentTypeError(f"there is no folder {text}")
+        return Path(text)
+
+    parser.add_argument("--data", type=folder, default=str(DEFAULT_DATA), help="the reference data")
 
 
 def digits(model: str, eps: float, data: Path, count: int = 100) -> Task:

@@ -65,9 +65,9 @@ def take_turn(job: Job) -> list[float]:
     return times
 
 
-def peak_bytes() -> int:
+def peak_bytes(who: int = resource.RUSAGE_SELF) -> int:
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return resource.getrusage(who).ru_maxrss * unit
 
 
 def new_process() -> ProcessPoolExecutor:

@@ -18,7 +18,8 @@ import onnxruntime
 
 from absint.frontends import read_vnnlib
 from absint.verification.figures import figure_for, save
-from benchmarks.tasks import DEFAULT_DATA
+from benchmarks.tasks import add_data_option
+from benchmarks.timing import peak_bytes, print_header, print_row
 
 TIMEOUTS = {"test": 60, "acasxu": 116} | dict.fromkeys(
     ("mnistfc", "eran", "oval21", "verivital", "cifar10_resnet"), 30
@@ -51,7 +52,7 @@ def is_wrong(folder: Path, record: dict, expected: str) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--benchmarks", nargs="+", choices=TIMEOUTS, default=list(TIMEOUTS))
-    parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="the reference data")
+    add_data_option(parser)
     parser.add_argument("--results", type=Path, default=Path("build/vnncomp"))
     options, wrong, rows = parser.parse_args(), 0, []
     options.results.mkdir(parents=True, exist_ok=True)
@@ -80,11 +81,10 @@ def main() -> None:
             where="post",
             label=name,
         )
-    print(
-        "| benchmark | timeout | decided | unsat | sat | wrong | preparing |\n" + "|---" * 7 + "|"
-    )
-    print(*(f"| {' | '.join(map(str, row))} |" for row in rows), sep="\n")
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    print_header("benchmark", "timeout", "decided", "unsat", "sat", "wrong", "preparing")
+    for row in rows:
+        print_row(*row)
+    peak = peak_bytes(resource.RUSAGE_CHILDREN)
     print(f"\nThe largest process of this run took {peak / 1e9:.2f} GB.")
     axes.set(xscale="log", xlabel="seconds for the instance", ylabel="instances decided")
     axes.legend()

@@ -5,7 +5,7 @@ from inspect import getmodule
 from pathlib import Path
 
 from absint.engine.rules import RULES
-from absint.frontends.onnx import supported_operators
+from absint.frontends.onnx.operators import supported_operators
 from absint.verification.tracing import UNROLLED_OPERATIONS
 
 PAGE = Path(__file__).with_suffix(".md")

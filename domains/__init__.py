@@ -1,6 +1,6 @@
 """Abstract domains. Those under the `FPSound` layer hold in floating point."""
 
-from absint.contract.domain import Domain
+from absint.contract.domain import Domain, Terms
 from absint.contract.linear import LinearMap
 from absint.contract.operations import Known, Operation
 from absint.domains.crown import Crown
@@ -24,5 +24,6 @@ __all__ = [
     "LinearMap",
     "Operation",
     "Product",
+    "Terms",
     "Zonotope",
 ]

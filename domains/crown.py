@@ -51,7 +51,7 @@ class Crown(Zonotope):
         return tighten(value, self, self.slope_steps)
 
     def operand_box(self, function: Function, value: Node) -> Box:
-        wanted = self.wanted(function, value)
+        wanted = self._wanted(function, value)
         if wanted is None or self.intermediate == "interval":
             return self.to_box(value)
         return tighten(value, self, self.slope_steps, wanted)

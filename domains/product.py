@@ -35,10 +35,11 @@ class Product(Domain[Parts]):
         if len(deployments := {domain.deployment for domain in domains}) > 1:
             names = ", ".join(sorted(map(str, deployments)))
             raise ValueError(f"The components of a product must share one deployment, not {names}.")
-        asked = {domain.error_bound for domain in domains}
-        error_bound = asked.pop() if len(asked) == 1 else None
+        asked = {domain.error_bound for domain in domains} - {None}
+        error_bound = options.pop("error_bound", asked.pop() if len(asked) == 1 else None)
+        deployment = options.pop("deployment", domains[0].deployment)
         inner = cls(*(domain.inner for domain in domains), **_widest(domains) | options)
-        return FPSound(inner, deployment=domains[0].deployment, error_bound=error_bound)
+        return FPSound(inner, deployment=deployment, error_bound=error_bound)
 
     def __init__(self, *domains: Domain, **options: Any) -> None:
         domains = options.pop("components", domains)  # As `dataclasses.replace` passes them.
@@ -67,7 +68,8 @@ class Product(Domain[Parts]):
         return any(domain.relational for domain in self.components)
 
     def expansion(self, primitive: str) -> Callable[..., Any] | None:
-        return next(filter(None, (x.expansion(primitive) for x in self.components)), None)
+        found = super().expansion(primitive), *(x.expansion(primitive) for x in self.components)
+        return next(filter(None, found), None)
 
     def is_box(self, value: Parts) -> bool:
         return all(domain.is_box(x) for domain, x in self._pairs(value))

@@ -37,10 +37,10 @@ class Zonotope(Domain[Node]):
         return tighten(value, self)
 
     def operand_box(self, function: Function, value: Node) -> Box:
-        wanted = self.wanted(function, value)
+        wanted = self._wanted(function, value)
         return self.to_box(value) if wanted is None else tighten(value, self, 0, wanted)
 
-    def wanted(self, function: Function, value: Node) -> Array | None:
+    def _wanted(self, function: Function, value: Node) -> Array | None:
         """The operands worth a backward pass, or None for all. A ReLU that is off needs none."""
         return value.box.upper > 0 if self.sparing and function is RELU else None
 

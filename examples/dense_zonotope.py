@@ -15,8 +15,7 @@ import numpy as np
 from jax import Array
 
 from absint import Box, bounds
-from absint.contract.domain import Domain, Terms
-from absint.domains import Interval, Zonotope
+from absint.domains import Domain, Interval, Terms, Zonotope
 
 
 class AffineForm(NamedTuple):

@@ -16,7 +16,7 @@ _REMEDIES = Remedies(
 
 
 def from_equinox(
-    model: Any, state: Any = None, *, input_dtype: Any = None, **options: Any
+    model: Any, /, state: Any = None, *, input_dtype: Any = None, **options: Any
 ) -> ModelFunction:
     """Turn an Equinox model, or a method of one, into a function of one example.
 

@@ -1,15 +1,17 @@
-"""Read a user's file, gzipped or not, up to a limit."""
+"""Read and write a user's files, gzipped or not."""
 
 import gzip
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
     """Return the contents of `path`, decompressed if its name ends in `.gz`."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rb") as file:
+        with _opened(path, "rb") as file:
             # Seeking measures a compressed file without holding it in memory.
             file.seek(limit)
             if file.read(1):
@@ -33,3 +35,24 @@ def too_large(path: Path, limit: int) -> ValueError:
         f"{path} holds more than the limit of {limit / 2**30:g} GiB, uncompressed. "
         "Split it into smaller files."
     )
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8, compressed if the name ends in `.gz`."""
+    with writing(path), _opened(path, "wb") as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report the system's errors as bad input."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ValueError(f"Can't write {path}: {error.strerror}.") from None
+
+
+def _opened(path: Path, mode: str) -> Any:
+    return gzip.open(path, mode) if path.suffix.lower() == ".gz" else path.open(mode)

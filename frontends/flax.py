@@ -33,6 +33,7 @@ _UNBATCHED = "If the model is written for one example, use `from_flax(..., batch
 
 def from_flax(
     model: Any,
+    /,
     variables: Mapping[str, Any] | None = None,
     *,
     batched: bool = True,

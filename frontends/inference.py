@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from absint.numerics.box import as_arrays
-from absint.numerics.formats import format_of, is_float
+from absint.numerics.formats import format_of, input_type, is_float
 
 INFERENCE = {
     "train": False,
@@ -149,7 +149,10 @@ class ModelFunction:
 
 
 def _is_key(x: Any) -> bool:
-    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    """A typed key, or the pair of integers that `jax.random.PRNGKey` returns."""
+    return isinstance(x, jax.Array | np.ndarray) and (
+        jnp.issubdtype(x.dtype, jax.dtypes.prng_key) or (x.dtype, x.shape) == (np.uint32, (2,))
+    )
 
 
 def _made_up(x: Any, at: int) -> Any:
@@ -164,9 +167,7 @@ def _differ(old: Any, new: Any) -> Any:
 
 def _input_dtype(weights: Any, given: Any) -> np.dtype | None:
     if given is not None:
-        if format_of(given).name == "tf32":
-            raise ValueError("`tf32` is no input type. Use the deployment of that name.")
-        return np.dtype(format_of(given).name)
+        return input_type(given)
     arrays = (x for x in jax.tree.leaves(weights) if isinstance(x, jax.Array | np.ndarray))
     dtypes = {jax.dtypes.canonicalize_dtype(x.dtype) for x in arrays if is_float(x.dtype)}
     return np.dtype(dtypes.pop()) if len(dtypes) == 1 else None

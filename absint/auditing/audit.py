@@ -15,8 +15,7 @@ from absint.auditing.search import Neuron, find_witness, terms_of
 from absint.auditing.witness import Witness
 from absint.domains import FPSoundZonotope, Zonotope
 from absint.numerics.box import Box
-from absint.numerics.deployment import Deployment
-from absint.testing.simulator import chosen_deployment
+from absint.numerics.deployment import Deployment, chosen_deployment
 from absint.verification.examples import Example, Examples
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.robustness import trace_classifier
@@ -55,7 +54,8 @@ def audit(
     job = _Audit(traced, examples, target, sound)
     predicted, margins, widths = job.survey(sound, progress)
     has_width = bool(examples.eps.any())
-    real = job.survey(Analysis.of(traced.program, Zonotope()))[2] if has_width else 0 * widths
+    plain = Analysis.of(traced.program, Zonotope())
+    real = job.survey(plain)[2] if has_width else np.zeros_like(widths)
     stable, worst = margins > 0, np.argsort(margins, kind="stable")[:SEARCHED_EXAMPLES]
     leads = job.leads(worst if stable.all() else worst[~stable[worst]])
     sources = [operation.source for operation in layers_of(traced.program)]

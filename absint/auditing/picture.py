@@ -16,8 +16,8 @@ MINOR = 0.01
 LABELLED_LAYERS = 40
 
 
-def draw(report: "AuditReport", path: str | os.PathLike[str]) -> None:
-    figure = figure_for(path, size=(8, 4.5))
+def draw(report: "AuditReport", title: str, path: str | os.PathLike[str]) -> None:
+    figure = figure_for(path)
     axes, places = figure.subplots(), np.arange(len(report.layers))
     widths = np.array([(x.real_width, x.deployed_width) for x in report.layers]).reshape(-1, 2)
     shown = widths[np.isfinite(widths) & (widths > 0)]
@@ -39,6 +39,6 @@ def draw(report: "AuditReport", path: str | os.PathLike[str]) -> None:
     names = [report.layers[at].source.removeprefix("ONNX node ") for at in ticks]
     axes.set_xticks(ticks, names, rotation=35, ha="right", parse_math=False)
     axes.set(yscale="log", ylim=(bottom, top), ylabel="width of the widest neuron")
-    axes.set_title(report.finding.value.capitalize())
+    axes.set_title(title)
     axes.legend(loc="upper left")
     save(figure, path)

@@ -17,9 +17,16 @@ PRINTED_SUSPECTS = 3
 class Finding(StrEnum):
     """Only `STABLE` is a proof that rounding changes no class."""
 
-    STABLE = "proved stable on these inputs"
-    SUSPICIOUS = "suspicious, no witness found"
-    ORDER_DEPENDENT = "order-dependent, with a witness"
+    STABLE = "stable"
+    SUSPICIOUS = "suspicious"
+    ORDER_DEPENDENT = "order_dependent"
+
+
+_HEADLINES = {
+    Finding.STABLE: "Proved stable on these inputs",
+    Finding.SUSPICIOUS: "Suspicious, no witness found",
+    Finding.ORDER_DEPENDENT: "Order-dependent, with a witness",
+}
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class AuditReport:
         return {
             "format": "absint.audit",
             "version": JSON_VERSION,
-            "finding": self.finding.name.lower(),
+            "finding": self.finding.value,
             "region": self.region,
             "dtype": self.dtype,
             "deployment": self.deployment,
@@ -92,10 +99,10 @@ class AuditReport:
         """Draw the width of each layer into an image file. Needs `absint[plot]`."""
         from absint.auditing.picture import draw
 
-        draw(self, path)
+        draw(self, _HEADLINES[self.finding], path)
 
     def __str__(self) -> str:
-        lines = [f"{self.finding.value.capitalize()}."]
+        lines = [f"{_HEADLINES[self.finding]}."]
         scope = f"in every {self.dtype} evaluation of the deployment {self.deployment}"
         if self.finding == Finding.STABLE:
             lines.append(f"Each class is the same {scope},\nat {self.region}.")

@@ -1,6 +1,6 @@
 """Search for a witness among the evaluations of a few suspect neurons."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +8,12 @@ import numpy as np
 from absint.auditing.neurons import layers_of
 from absint.auditing.witness import Execution, SumOrder, Witness, batch_of_one
 from absint.numerics.deployment import Deployment
+from absint.testing.summation import KEYS
 from absint.verification.tracing import Traced
 
 Neuron = tuple[int, int]
 """A layer's number, and a flat index into it."""
 
-# Sorted by value, the large terms of one sign come first and absorb all small ones. Sorted by
-# magnitude, they cancel before they meet those. Random orders find neither extreme.
-KEYS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "descending": np.negative,
-    "ascending": np.positive,
-    "largest_first": lambda terms: -np.abs(terms),
-    "smallest_first": np.abs,
-}
 PRECISE = Execution(0, precision="float64")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from absint.auditing.neurons import layers_of
 from absint.contract.program import Program
-from absint.frontends.files import read_bytes
+from absint.frontends.files import read_bytes, write_text
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import format_of
@@ -106,10 +106,7 @@ class Witness:
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        try:
-            Path(path).write_text(json.dumps(self.to_dict(), allow_nan=False) + "\n", "utf-8")
-        except OSError as error:
-            raise ValueError(f"Can't write {path}: {error.strerror}.") from None
+        write_text(Path(path), json.dumps(self.to_dict(), allow_nan=False) + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Witness":

@@ -10,7 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 import jax
 from platformdirs import user_cache_dir
@@ -76,13 +76,20 @@ def _run(arguments: argparse.Namespace) -> ExitCode:
         return ExitCode.CRASHED
 
 
+def _version() -> str:
+    try:
+        return version("absint")
+    except PackageNotFoundError:
+        return "(not installed)"
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="absint",
         description="Verify neural networks with bounds that hold in floating point.",
         epilog="Start with `absint demo`.",
     )
-    parser.add_argument("--version", action="version", version=f"absint {version('absint')}")
+    parser.add_argument("--version", action="version", version=f"absint {_version()}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

@@ -67,9 +67,10 @@ def chosen_domain(arguments: argparse.Namespace) -> Domain:
     if arguments.deployment is None:
         return domain
     if not isinstance(domain, FPSound):
+        sound = "+".join("fp-" + x.strip().removeprefix("fp-") for x in arguments.domain.split("+"))
         raise ValueError(
             f"--domain {arguments.domain} works in real arithmetic and covers no deployment. "
-            f"Use --domain fp-{arguments.domain.removeprefix('fp-')}, or leave out --deployment."
+            f"Use --domain {sound}, or leave out --deployment."
         )
     return replace(domain, deployment=arguments.deployment)
 

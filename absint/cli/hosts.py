@@ -29,6 +29,8 @@ def join(arguments: argparse.Namespace) -> list[Any] | None:
         return None
     if not arguments.distributed and None in given:
         raise ValueError("--coordinator, --processes and --process-id go together.")
+    if arguments.coordinator and not arguments.coordinator.rpartition(":")[2].isdigit():
+        raise ValueError(f"--coordinator must be HOST:PORT, not {arguments.coordinator}.")
     # XLA's Gloo prints its connections on the process's standard output, which is for results.
     sys.stdout = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)

@@ -11,10 +11,11 @@ import jax
 import numpy as np
 
 from absint.cli import options
+from absint.cli.journal import digest, digest_of
 from absint.frontends import from_onnx
 from absint.frontends.data import Examples, read_examples
 from absint.frontends.onnx import onnx_input_dtype
-from absint.frontends.onnx.function import OnnxFunction
+from absint.frontends.onnx.function import OnnxFunction, stored_arrays
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +27,11 @@ def opened_model(path: Path) -> Iterator[OnnxFunction]:
     """The model, with JAX's 64-bit mode on for as long as a float64 one is in use."""
     with jax.enable_x64(jax.enable_x64.value or onnx_input_dtype(path) == np.float64):
         yield from_onnx(path)
+
+
+def model_digest(path: Path, model: OnnxFunction) -> str:
+    """The SHA-256 of the file and the weights, which may be in files of their own."""
+    return digest_of([digest(path), *stored_arrays(model)])
 
 
 def add_data_arguments(parser: argparse.ArgumentParser, default_radius: float | None = None) -> Any:

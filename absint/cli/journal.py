@@ -12,6 +12,8 @@ from typing import Any, BinaryIO
 import numpy as np
 import portalocker
 
+from absint.frontends.files import writing
+
 Record = dict[str, Any]
 
 
@@ -30,30 +32,25 @@ class Journal:
 @contextmanager
 def opened_journal(path: Path, header: Record) -> Iterator[Journal]:
     """Start a file whose first line is `header`, or go on with one that has the same."""
-    try:
-        with path.open("a+b") as file:
-            _claim(file, path)
-            file.seek(0)
-            *lines, torn = file.read().split(b"\n")
-            if not lines and not json.dumps(header).encode().startswith(torn):
-                lines = [torn]
-            records = [_record(path, number, line) for number, line in enumerate(lines, 1)]
-            if records and records[0] != header:
-                keys = ", ".join(key for key in header if records[0].get(key) != header[key])
-                raise ValueError(
-                    f"{path} holds other results: they differ in {keys or 'their settings'}. "
-                    "Name another --output, or delete that file."
-                )
-            # A line without its end was cut off as it was written.
-            file.truncate(file.tell() - len(torn))
-            journal = Journal(records[1:], file)
-            if not records:
-                journal.add(header)
-            yield journal
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise ValueError(f"Can't write {path}: {error.strerror}.") from None
+    with writing(path), path.open("a+b") as file:
+        _claim(file, path)
+        file.seek(0)
+        *lines, torn = file.read().split(b"\n")
+        if not lines and not json.dumps(header).encode().startswith(torn):
+            lines = [torn]
+        records = [_record(path, number, line) for number, line in enumerate(lines, 1)]
+        if records and records[0] != header:
+            keys = ", ".join(key for key in header if records[0].get(key) != header[key])
+            raise ValueError(
+                f"{path} holds other results: they differ in {keys or 'their settings'}. "
+                "Name another --output, or delete that file."
+            )
+        # A line without its end was cut off as it was written.
+        file.truncate(file.tell() - len(torn))
+        journal = Journal(records[1:], file)
+        if not records:
+            journal.add(header)
+        yield journal
 
 
 def _claim(file: BinaryIO, path: Path) -> None:

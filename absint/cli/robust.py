@@ -12,9 +12,9 @@ from typing import Any
 
 from absint.cli import domains, hosts, inputs, options
 from absint.cli.exit_codes import ExitCode
-from absint.cli.journal import Journal, Record, digest, digest_of, opened_journal
+from absint.cli.journal import Journal, Record, digest_of, opened_journal
 from absint.contract.domain import Domain
-from absint.frontends.onnx.function import OnnxFunction, stored_arrays
+from absint.frontends.onnx.function import OnnxFunction
 from absint.verification.examples import Examples
 from absint.verification.report import RobustnessReport, Status, from_records, joined, records
 from absint.verification.robustness import reports
@@ -158,8 +158,7 @@ def _question(
     return {
         "format": "absint.robustness.lines",
         "version": JOURNAL_VERSION,
-        # The weights may be in files of their own.
-        "model": digest_of([digest(arguments.model), *stored_arrays(model)]),
+        "model": inputs.model_digest(arguments.model, model),
         "data": digest_of([examples.inputs, examples.labels]),
         "total": len(examples.labels),
         "domain": domain.name,

@@ -5,16 +5,16 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from absint import Answer, verify
+from absint import Answer, Deployment, verify
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.cli.journal import Record, digest, opened_journal
 from absint.frontends import read_vnnlib
 from absint.frontends.instances import Instance, read_instances
-from absint.verification.complete.decision import prepare
+from absint.verification.complete.decision import DEFAULT_TIMEOUT, prepare
+from absint.verification.complete.solver import is_busy
 
 VERSION = 1
-DEFAULT_TIMEOUT = 300.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,17 +65,29 @@ def run(arguments: argparse.Namespace) -> ExitCode:
 
 def _question(instance: Instance, arguments: argparse.Namespace) -> Record:
     """All that a result depends on. One is reused only if none of this has changed."""
+    folder = arguments.instances.parent
     return {
         "model": instance.model,
         "property": instance.property,
-        "sha256": [digest(arguments.instances.parent / name) for name in instance[:2]],
+        "sha256": [_model_digest(folder / instance.model), digest(folder / instance.property)],
         "timeout": arguments.timeout or instance.timeout or DEFAULT_TIMEOUT,
-        "deployment": arguments.deployment or "default",
+        "deployment": str(Deployment.preset(arguments.deployment or "default")),
     }
 
 
+def _model_digest(path: Path) -> str | None:
+    try:
+        with inputs.opened_model(path) as model:
+            return inputs.model_digest(path, model)
+    except Exception:  # Deciding the instance reports it.
+        return None
+
+
 def _decide(asked: Record, arguments: argparse.Namespace) -> Record:
-    folder, deployment, compiling = arguments.instances.parent, asked["deployment"], 0.0
+    folder, deployment = arguments.instances.parent, arguments.deployment or "default"
+    compiling = 0.0
+    while is_busy():
+        pass  # What is left of the last instance must not use up this one's time.
     try:
         query = read_vnnlib(folder / asked["property"])
         with inputs.opened_model(folder / asked["model"]) as model:

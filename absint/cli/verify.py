@@ -9,7 +9,8 @@ from absint import verify
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.frontends import read_vnnlib
-from absint.verification.complete.decision import prepare
+from absint.frontends.files import write_text
+from absint.verification.complete.decision import DEFAULT_TIMEOUT, prepare
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=options.positive,
-        default=300.0,
+        default=DEFAULT_TIMEOUT,
         metavar="S",
         help="give up after S seconds, compiling included (default: %(default)g)",
     )
@@ -44,9 +45,7 @@ def run(arguments: argparse.Namespace) -> ExitCode:
         decision = verify(model, query, timeout=left, deployment=deployment)
     try:
         if arguments.result_file:
-            arguments.result_file.write_text(decision.to_vnncomp(), "utf-8")
-    except OSError as error:
-        raise ValueError(f"Can't write {arguments.result_file}: {error.strerror}.") from None
+            write_text(arguments.result_file, decision.to_vnncomp())
     finally:
         print(json.dumps(decision.to_dict(), allow_nan=False) if arguments.json else decision)
     return ExitCode.FINISHED

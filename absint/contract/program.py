@@ -32,6 +32,11 @@ class Program:
         own = frozenset(variable.dtype for variable in (*self.inputs, *produced))
         return own.union(*(body.dtypes for op in self.operations for body in op.kind.bodies))
 
+    @property
+    def computed_sizes(self) -> list[int]:
+        """The size of each result that isn't exact."""
+        return [x.size for operation in self.operations for x in operation.outputs if x.role]
+
     def walk(self, step: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> list[Any]:
         """Compute the outputs, with `step(operation, *operands)` for each operation's results."""
         values = {variable.id: x for variable, x in zip(self.inputs, inputs, strict=True)}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any
 
 import jax
@@ -37,6 +38,6 @@ class Ball(Box):
 
 def chosen_norm(norm: Any) -> int | None:
     """1 or 2, or None for the ℓ∞ norm, whose ball is a box."""
-    if not isinstance(norm, str | int | float) or norm not in (1, 2, math.inf, "inf"):
+    if not isinstance(norm, str | Real) or norm not in (1, 2, math.inf, "1", "2", "inf"):
         raise ValueError(f"`norm` must be 1, 2 or 'inf', not {norm!r}.")
-    return int(norm) if norm in (1, 2) else None
+    return {1.0: 1, 2.0: 2}.get(float(norm))

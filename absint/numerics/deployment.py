@@ -85,7 +85,7 @@ class Deployment:
         return PRESETS[name.lower()]
 
     def __str__(self) -> str:
-        if self.name:
+        if self.name and PRESETS.get(self.name, self) == self:
             return self.name
         return f"default ({jax.default_backend()})" if self == Deployment() else repr(self)
 
@@ -125,6 +125,14 @@ class Deployment:
             # The verifier flushes every format with a wider range, so their error is never less.
             return number_format.tiny
         return number_format.tiny * number_format.epsilon
+
+
+def chosen_deployment(deployment: Any) -> Deployment:
+    if isinstance(deployment, str):
+        return Deployment.preset(deployment)
+    if not isinstance(deployment, Deployment):
+        raise TypeError(f"`deployment` must be a Deployment or a name, not {deployment!r}.")
+    return deployment
 
 
 def _format(name: str | None) -> FloatFormat | None:

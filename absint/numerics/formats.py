@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -60,6 +61,18 @@ def format_of(dtype: Any) -> FloatFormat:
     if name not in FORMATS:
         raise ValueError(f"`{name}` is not a supported float format. Use {', '.join(FORMATS)}.")
     return FORMATS[name]
+
+
+def input_type(dtype: Any) -> np.dtype:
+    """The dtype that a user names for a model's inputs."""
+    if format_of(dtype) == TF32:
+        raise ValueError("`tf32` is no input type. Use the deployment of that name.")
+    return np.dtype(format_of(dtype).name)
+
+
+def has_float64() -> bool:
+    """Whether JAX's 64-bit mode is on."""
+    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
 
 
 def is_float(dtype: Any) -> bool:

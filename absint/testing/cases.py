@@ -1,7 +1,7 @@
 """The functions on which `check_domain` tries a domain. A new operation needs one more row."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +17,6 @@ class Case(NamedTuple):
     function: Callable[..., Array]
     input: Shape
     weights: tuple[Shape, ...] = ()
-    dtype: Any = "float32"
 
 
 def _move(x: Array, w: Array) -> Array:

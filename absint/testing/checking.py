@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from absint.contract.domain import Domain
-from absint.numerics.deployment import Deployment
+from absint.numerics.deployment import Deployment, chosen_deployment
 from absint.testing.cases import CASES, Case
 from absint.testing.containment import Simulation, bound_trials, escapes
 from absint.testing.evaluation import Evaluation, varied_evaluations
-from absint.testing.simulator import chosen_deployment
 from absint.testing.trials import MILD, STYLES, Trials, draw_trials
 from absint.verification.tracing import chosen_domain
 
@@ -130,7 +129,7 @@ class _Check:
         """The number of comparisons, and of those with finite bounds."""
         case, rng = self.case, np.random.default_rng([seed, *self.name.encode()])
         styles = MILD if self.real else STYLES
-        trials = draw_trials(rng, case.input, case.weights, case.dtype, count, POINTS, styles)
+        trials = draw_trials(rng, case.input, case.weights, "float32", count, POINTS, styles)
         evaluations = varied_evaluations(self.deployment, EVALUATIONS, seed)
         evaluations = [Evaluation(precision="float64")] if self.real else evaluations
         box = bound_trials(case.function, self.domain, trials)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from absint.numerics.box import Box
-from absint.numerics.deployment import Deployment
+from absint.numerics.deployment import Deployment, chosen_deployment
 from absint.testing.evaluation import Evaluation
 from absint.testing.machine import Machine
 from absint.verification.tracing import Traced, trace
@@ -48,14 +48,6 @@ def sum_terms(
     """
     traced = trace(f, args, dtype)
     return _machine(traced, deployment, evaluation).terms(_points(traced), operation)[0]
-
-
-def chosen_deployment(deployment: Any) -> Deployment:
-    if isinstance(deployment, str):
-        return Deployment.preset(deployment)
-    if not isinstance(deployment, Deployment):
-        raise TypeError(f"`deployment` must be a Deployment or a name, not {deployment!r}.")
-    return deployment
 
 
 def _machine(traced: Traced, deployment: Any, evaluation: Any) -> Machine:

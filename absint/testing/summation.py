@@ -1,6 +1,6 @@
 """Add up terms in the order and the tree of an evaluation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +8,15 @@ import numpy as np
 
 from absint.testing.evaluation import Evaluation
 from absint.testing.rounding import Unit
+
+# Sorted by value, the large terms of one sign come first and absorb all small ones. Sorted by
+# magnitude, they cancel before they meet those. Random orders find neither extreme.
+KEYS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "descending": np.negative,
+    "ascending": np.positive,
+    "largest_first": lambda terms: -np.abs(terms),
+    "smallest_first": np.abs,
+}
 
 
 class Terms(NamedTuple):
@@ -64,9 +73,7 @@ def _ordered(terms: Terms, order: str, rng: np.random.Generator) -> Terms:
     if order == "shuffled":
         keys = rng.random((terms.length, 1, terms.left.shape[-1]))
     else:
-        keys = terms.left * terms.right
-        keys = np.abs(keys) if order.endswith("first") else keys
-        keys = -keys if order in ("descending", "largest_first") else keys
+        keys = KEYS[order](terms.left * terms.right)
     return terms.along(np.argsort(keys, 0, kind="stable"), 0)
 
 

@@ -133,6 +133,12 @@ def _mesh(devices: Sequence[Any] | None, total: int) -> Mesh:
         devices = jax.local_devices()[:total]
     if not isinstance(devices, Sequence) or {isinstance(x, jax.Device) for x in devices} != {True}:
         raise TypeError(f"`devices` must be a list such as `jax.devices()`, not {devices!r}.")
+    if {x.platform for x in devices} != {jax.default_backend()}:
+        # How the verifier guards its own rounding is chosen for the default backend.
+        raise ValueError(
+            f"`devices` must be of JAX's default backend, {jax.default_backend()}. Choose another "
+            "with the environment variable JAX_PLATFORMS."
+        )
     return Mesh(np.array(devices), ("examples",))
 
 
@@ -142,7 +148,7 @@ def _default_limit(mesh: Mesh) -> float:
 
 
 def _usual_size(analysis: Analysis, mesh: Mesh) -> int:
-    values = sum(x.size for op in analysis.program.operations for x in op.outputs if x.role)
+    values = sum(analysis.program.computed_sizes)
     numbers = NUMBERS_PER_CHUNK.get(mesh.local_devices[0].platform, 2**26)
     return min(max(numbers // max(values, 1), 1), LARGEST_CHUNK)
 

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from absint.frontends.files import writing
+
 
 def figure_for(path: str | os.PathLike[str], size: tuple[float, float] = (8, 4.5)) -> Any:
     """An empty figure, after checking that it can be saved as `path`."""
@@ -20,7 +22,5 @@ def figure_for(path: str | os.PathLike[str], size: tuple[float, float] = (8, 4.5
 
 
 def save(figure: Any, path: str | os.PathLike[str]) -> None:
-    try:
+    with writing(Path(path)):
         figure.savefig(path)
-    except OSError as error:
-        raise ValueError(f"Can't write {path}: {error.strerror}.") from None

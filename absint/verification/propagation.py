@@ -19,8 +19,8 @@ from absint.engine.interpreter import Interpreter
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert, is_traced, unflush
-from absint.numerics.formats import format_of, is_float
-from absint.verification.tracing import has_float64, working_dtype
+from absint.numerics.formats import format_of, has_float64, is_float
+from absint.verification.tracing import working_dtype
 
 
 class Outputs(NamedTuple):

@@ -14,7 +14,7 @@ from absint.engine.lowering import Expansions, lower
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box, as_arrays
 from absint.numerics.conversion import convert, is_traced
-from absint.numerics.formats import FLOAT32, format_of, is_float
+from absint.numerics.formats import FLOAT32, format_of, has_float64, input_type, is_float
 
 UNROLLED_OPERATIONS = 400
 """The longest loop that is written out. Compile time grows with the square of this."""
@@ -28,7 +28,7 @@ class Traced:
     inputs: list[Any]
     structure: Any
     """The pytree structure of the function's result."""
-    invalid: Any = False
+    invalid: Any
     """Whether a box that couldn't be checked, being traced, is invalid."""
 
 
@@ -40,19 +40,13 @@ def chosen_domain(domain: Any) -> Domain:
     return domain
 
 
-def has_float64() -> bool:
-    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
-
-
 def model_dtype(f: Any, dtype: Any, data: Any) -> np.dtype:
     """The type in which the deployed model takes data of the dtype `data`."""
     if dtype is None:
         dtype = getattr(f, "input_dtype", None)
     if dtype is None:
         return np.dtype(data if is_float(data) and FLOAT32.holds(format_of(data)) else np.float32)
-    if format_of(dtype).name == "tf32":
-        raise ValueError("`tf32` is no input type. Use the deployment of that name.")
-    dtype = np.dtype(format_of(dtype).name)
+    dtype = input_type(dtype)
     if dtype == np.float64 and not has_float64():
         raise ValueError(
             "JAX would truncate a float64 model to float32. Verify it inside "

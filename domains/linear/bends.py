@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -39,7 +39,7 @@ class Bend:
 
     lower: tuple[Line, ...]
     upper: tuple[Line, ...]
-    fan_out: int = ROUNDINGS
+    fan_out: ClassVar[int] = ROUNDINGS
 
     @classmethod
     def around(cls, lines: Lines, centre: Array, arithmetic: Arithmetic) -> tuple["Bend", Array]:

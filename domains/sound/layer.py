@@ -16,7 +16,7 @@ from absint.domains.sound.value import Deployed, Tracked, reconcile
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
-from absint.numerics.deployment import Deployment
+from absint.numerics.deployment import Deployment, chosen_deployment
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class FPSound(Domain[Tracked]):
                 f"{self.inner.name} doesn't declare `pays_own_rounding`, so FPSound can't make it "
                 "sound. Compute with `self.arithmetic`, then set `pays_own_rounding = True`."
             )
-        if isinstance(self.deployment, str):
-            object.__setattr__(self, "deployment", Deployment.preset(self.deployment))
-        if not isinstance(self.deployment, Deployment):
+        if any(name.startswith("on_") for name in dir(self)):
             raise TypeError(
-                f"`deployment` must be a Deployment or a name, not {self.deployment!r}."
+                "FPSound calls no `on_` method of its own. Add it to a subclass of the inner "
+                "domain, as in `FPSound(Mine())`."
             )
+        object.__setattr__(self, "deployment", chosen_deployment(self.deployment))
         if self.error_bound not in (None, "tight", "paper"):
             raise ValueError(f"`error_bound` must be 'tight' or 'paper', not {self.error_bound!r}.")
         if self.working_dtype is None:
@@ -85,7 +85,7 @@ class FPSound(Domain[Tracked]):
         return Tracked(self.rules.inner.from_ball(ball), Deployed.exactly(box))
 
     def expansion(self, primitive: str) -> Callable[..., Any] | None:
-        return self.inner.expansion(primitive)
+        return super().expansion(primitive) or self.inner.expansion(primitive)
 
     def from_known(self, known: Known) -> Tracked:
         return self.rules.lift(known)

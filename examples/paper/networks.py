@@ -20,6 +20,7 @@ from absint.contract.program import execute
 from absint.data import digits
 from absint.frontends import from_onnx
 from absint.frontends.data import read_examples
+from absint.frontends.onnx.loading import load_model
 from absint.verification.tracing import trace
 from examples.paper.sequential import Layer
 
@@ -83,7 +84,7 @@ class Setting:
 def _onnx_in(dtype: str, path: Path) -> Any:
     with jax.enable_x64(True):
         from_onnx(path)  # Names what is wrong with the file.
-    model, floats = onnx.load(path), (TensorProto.FLOAT, TensorProto.DOUBLE)
+    model, floats = load_model(path), (TensorProto.FLOAT, TensorProto.DOUBLE)
     graph = model.graph
     for tensor in (*graph.initializer, *(a.t for node in graph.node for a in node.attribute)):
         if tensor.data_type in floats:
@@ -93,5 +94,5 @@ def _onnx_in(dtype: str, path: Path) -> Any:
         if declared.elem_type in floats:
             declared.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, Path(folder, path.name))
-        return from_onnx(Path(folder, path.name))
+        onnx.save(model, copy := Path(folder, "model.onnx"))
+        return from_onnx(copy)

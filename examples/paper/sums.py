@@ -65,9 +65,9 @@ def table_6() -> str:
     return table("Table 6: the same with the scale α on Δ", ["α", "FPSoundIBP"], rows)
 
 
-def table_7(largest_power: int = 7) -> str:
+def table_7() -> str:
     rng, rows = np.random.default_rng(0), []
-    for power, published in enumerate(TABLE_7[:largest_power], 1):
+    for power, published in enumerate(TABLE_7, 1):
         normal, uniform = rng.normal(size=10**power), rng.random(10**power)
         widths = [np.ptp(bound_sum(normal, **how)) for how in METHODS.values()]
         cells = [beside(f"{x:.3g}", f"{y:.3g}") for x, y in zip(widths, published, strict=True)]
@@ -87,9 +87,9 @@ def appendix_d() -> str:
     return table("Appendix D: 1 + 1 + 2^53 − 2^53", ["method", "bounds"], rows + _ours(terms))
 
 
-def appendix_e(depths: tuple[int, ...] = (2, 10, 20)) -> str:
+def appendix_e() -> str:
     x, weights, rows = np.array([1, OMEGA]), np.array([[1.0, 0], [1, 1]]), []
-    for depth in depths:
+    for depth in (2, 10, 20):
 
         def network(x: jax.Array, depth: int = depth) -> jax.Array:
             for _ in range(depth):

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from absint import verify_robustness
-from absint.contract.domain import Domain
-from absint.domains import FPSoundInterval, FPSoundZonotope, Interval, Zonotope
+from absint.domains import Domain, FPSoundInterval, FPSoundZonotope, Interval, Zonotope
 from absint.verification.figures import figure_for, save
 from examples.paper.networks import Setting
 from examples.paper.tables import beside, table

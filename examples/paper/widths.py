@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array
 
 from absint import Box, bounds
-from absint.contract.domain import Domain
-from absint.domains import FPSoundInterval, FPSoundSymbolic, FPSoundZonotope
+from absint.domains import Domain, FPSoundInterval, FPSoundSymbolic, FPSoundZonotope
 from absint.testing import Detector, with_backdoor
 from examples.paper.networks import Setting
 from examples.paper.sequential import State

@@ -12,9 +12,6 @@ import numpy as np
 from absint.frontends.onnx.function import OnnxFunction, input_dtype
 from absint.frontends.onnx.graph import build_graph
 from absint.frontends.onnx.loading import load_model, read_inputs
-from absint.frontends.onnx.operators import supported_operators
-
-__all__ = ["from_onnx", "supported_operators"]
 
 
 def from_onnx(path: str | os.PathLike[str]) -> OnnxFunction:

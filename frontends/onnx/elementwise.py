@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from absint.frontends.onnx.loading import DTYPES, is_float
+from absint.frontends.onnx.loading import DTYPES
 from absint.frontends.onnx.table import (
     Operator,
     Table,
@@ -22,6 +22,7 @@ from absint.frontends.onnx.table import (
     scalar,
     staged,
 )
+from absint.numerics.formats import is_float
 
 
 def _arithmetic(traced: Callable[..., jax.Array], on_integers: Callable[..., Any]) -> Operator:

@@ -9,8 +9,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from absint.frontends.onnx.graph import Graph, evaluate
-from absint.frontends.onnx.loading import Input, is_float
+from absint.frontends.onnx.loading import Input
 from absint.frontends.onnx.table import staged
+from absint.numerics.formats import has_float64, is_float
 
 
 class OnnxFunction:
@@ -71,7 +72,7 @@ def input_dtype(inputs: Sequence[Input]) -> np.dtype:
 
 
 def _require_precision(graph: Graph) -> None:
-    if graph.uses_float64 and jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+    if graph.uses_float64 and not has_float64():
         raise ValueError(
             f"{graph.source} computes in float64, which JAX would truncate to float32. Load and "
             "use it inside `with jax.enable_x64(True):`, or set JAX_ENABLE_X64=1."

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from absint.frontends.onnx.loading import is_float
 from absint.frontends.onnx.normalization import cancellation, rounding_error
 from absint.frontends.onnx.table import Node, Operator, Value, widened
+from absint.numerics.formats import is_float
 
 GELU_CONSTANTS = (0.5, 1.0, math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.0356774081363)
 GELU_TOLERANCE = 2e-5
@@ -27,16 +27,22 @@ def cover_fusions(nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) ->
     producers = {name: node for node in nodes for name in node.outputs}
     covered = [_cover_variance(node, producers) for node in nodes]
     if any(node.op_type in ("Erf", "Tanh") for node in nodes):
-        covered = [_cover_gelu_constant(node, constants) for node in covered]
+        covered = [_cover_gelu_constant(node, producers, constants) for node in covered]
     return tuple(covered)
+
+
+def _origin(name: str, producers: Mapping[str, Node]) -> str:
+    """The value that `name` is a copy of, which is what a runtime's patterns see."""
+    while (found := producers.get(name)) and found.op_type in ("Cast", "Identity"):
+        name = found.inputs[0]
+    return name
 
 
 def _cover_variance(node: Node, producers: Mapping[str, Node]) -> Node:
     """E[(x - E[x])²] may become part of a LayerNormalization."""
 
     def source(name: str, *op_types: str) -> Node | None:
-        while (found := producers.get(name)) and found.op_type in ("Cast", "Identity"):
-            name = found.inputs[0]
+        found = producers.get(_origin(name, producers))
         return found if found and found.op_type in op_types else None
 
     square = source(node.inputs[0], "Pow", "Mul") if node.op_type == "ReduceMean" else None
@@ -55,10 +61,12 @@ def _variance(mean: Operator, x: Value, squares: Value, *axes: Value, **attribut
     return lax.add(variance, cancellation(widened(x), reduced).astype(variance.dtype))
 
 
-def _cover_gelu_constant(node: Node, constants: Mapping[str, np.ndarray]) -> Node:
+def _cover_gelu_constant(
+    node: Node, producers: Mapping[str, Node], constants: Mapping[str, np.ndarray]
+) -> Node:
     """A fused GELU has its own constants: it reads a divisor 1.4142 as √2."""
     for at, name in enumerate(node.inputs if node.op_type in ("Add", "Mul", "Div") else ()):
-        x = constants.get(name)
+        x = constants.get(_origin(name, producers))
         if x is None or x.size != 1 or not is_float(x.dtype) or x.dtype.itemsize < 4:
             continue
         distance = min(abs(x.item() / exact - 1) for exact in GELU_CONSTANTS)

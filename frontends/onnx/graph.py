@@ -12,10 +12,11 @@ import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
 from absint.frontends.onnx.fusions import cover_fusions
-from absint.frontends.onnx.loading import Input, is_float, read_inputs, read_tensor
+from absint.frontends.onnx.loading import Input, read_inputs, read_tensor
 from absint.frontends.onnx.operators import OPERATORS
 from absint.frontends.onnx.shapes import certain_result
 from absint.frontends.onnx.table import Node, Operator, Value
+from absint.numerics.formats import is_float
 
 MIN_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -148,7 +149,7 @@ def _refuse_unsupported(graph: onnx.GraphProto, names: list[str], opset: int, so
         lines = "".join(f"  {cause} (at {_some(where)})\n" for cause, where in causes.items())
         raise ValueError(
             f"{source} uses what the ONNX importer does not support:\n{lines}"
-            "Export the model without them. docs/onnx.md lists what is supported."
+            "Export the model without them. docs/primitives.md lists what is supported."
         )
 
 

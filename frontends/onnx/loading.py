@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
@@ -31,11 +30,6 @@ class Input:
     name: str
     dtype: np.dtype
     shape: tuple[int | str, ...] | None
-
-
-def is_float(dtype: np.dtype) -> bool:
-    """Whether `dtype` is a floating-point type, bfloat16 included."""
-    return jnp.issubdtype(dtype, jnp.floating)
 
 
 def load_model(path: Path) -> onnx.ModelProto:

@@ -8,7 +8,6 @@ import numpy as np
 from jax import lax
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from absint.frontends.onnx.loading import is_float
 from absint.frontends.onnx.table import (
     Integers,
     Operator,
@@ -19,6 +18,7 @@ from absint.frontends.onnx.table import (
     mover,
     staged,
 )
+from absint.numerics.formats import is_float
 
 MAX_FILLED_ELEMENTS = 2**28
 

@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from absint.frontends.onnx.loading import is_float
 from absint.frontends.onnx.table import (
     Integers,
     Operator,
@@ -23,6 +22,7 @@ from absint.frontends.onnx.table import (
     scalar,
     staged,
 )
+from absint.numerics.formats import is_float
 
 Axes = tuple[int, ...]
 Reduce = Callable[[Value, Axes], Value]

@@ -10,6 +10,7 @@ import numpy as np
 
 from absint.frontends.onnx.loading import DTYPES
 from absint.frontends.onnx.table import Node
+from absint.numerics.formats import is_float
 
 LONGEST = 64
 """Larger arrays are data, and not worth following."""
@@ -39,6 +40,9 @@ def certain_result(node: Node, certain: Mapping[str, np.ndarray]) -> np.ndarray 
     dtype = DTYPES[node.attributes["to"]] if node.op_type == "Cast" else operands[0].dtype
     with np.errstate(all="ignore"):
         result = np.asarray(ARITHMETIC[node.op_type](*(x.astype(np.float64) for x in operands)))
+        if node.op_type == "Div" and is_float(dtype):
+            # A compiler may multiply by the reciprocal instead.
+            result = np.where(operands[0] * np.reciprocal(operands[1]) == result, result, np.nan)
     short = all(_is_short(x.astype(np.float64)) for x in (*operands, result))
     wraps = dtype.kind == "u" and (result < 0).any()
     return result.astype(dtype) if short and dtype.itemsize >= 4 and not wraps else None

@@ -6,7 +6,7 @@ an input. An attribute without a parameter is refused, as is a value outside the
 `choices`. The key `("Softmax", 13)` holds from opset 13 until the next key of that name.
 
 Values known while tracing (shapes, indices, scalars) are NumPy arrays, and the others JAX arrays.
-NumPy may move floats but never computes with them: the verifier must see every rounding.
+NumPy may move floats, but only `shapes` computes with them: the verifier must see every rounding.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from absint.frontends.onnx.loading import is_float
+from absint.numerics.formats import is_float
 
 Value = np.ndarray | jax.Array
 Integers = Value | Sequence[int]

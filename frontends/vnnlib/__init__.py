@@ -14,4 +14,5 @@ def read_vnnlib(path: str | os.PathLike[str]) -> Query:
     """Read a `.vnnlib` or `.vnnlib.gz` file. An error gives the line and the column."""
     path = Path(path)
     # Only a comment can hold what isn't ASCII.
-    return parse_vnnlib(read_bytes(path, LARGEST_FILE).decode("utf-8-sig", "replace"), str(path))
+    text = read_bytes(path, LARGEST_FILE).decode("utf-8-sig", "replace")
+    return parse_vnnlib(text, source=str(path))

@@ -19,7 +19,7 @@ _SCALAR = re.compile(r"([XY])_(\d{1,9})", re.ASCII | re.IGNORECASE)
 _INDEXED = re.compile(r"(\w+)(?:\[((?:\d{1,9}(?:,\d{1,9})*)?)\])?", re.ASCII)
 
 
-def parse_vnnlib(text: str, source: str = "the property") -> Query:
+def parse_vnnlib(text: str, *, source: str = "the property") -> Query:
     """Read VNN-LIB text. `source` names it in errors."""
     try:
         return _query(list(forms(text)))

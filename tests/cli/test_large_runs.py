@@ -141,3 +141,5 @@ def test_hosts_with_different_work_are_refused(absint, files):
     for _, errors, code in on_two_hosts((*files, *FLAGS), (*files, *FLAGS, "--eps", 0.2)):
         assert code == 2 and "different models, data or options" in errors
     assert_refused(absint("robust", *files, *FLAGS, "--processes", 2), "go together")
+    portless = "--coordinator", "127.0.0.1", "--processes", 2, "--process-id", 0
+    assert_refused(absint("robust", *files, *FLAGS, *portless), "HOST:PORT")

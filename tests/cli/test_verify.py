@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node
 
@@ -84,12 +85,26 @@ def test_an_interrupt_loses_no_finished_result(absint, monkeypatch):
 
 def test_stored_results_of_version_1_are_resumed_unless_a_file_has_changed(absint):
     header, record = map(json.loads, STORED_RESULTS.read_text().splitlines())
-    record["instance"]["sha256"] = [suite.digest(Path(x)) for x in ("model.onnx", "safe.vnnlib")]
+    record["instance"]["sha256"] = [
+        suite._model_digest(Path("model.onnx")),
+        suite.digest(Path("safe.vnnlib")),
+    ]
     Path("results.jsonl").write_text(f"{json.dumps(header)}\n{json.dumps(record)}\n")
     Path("instances.csv").write_text("model.onnx,safe.vnnlib,60")
-    assert (absint("suite", "instances.csv").code, answers()) == (0, ["unsat"])
+    command = "suite", "instances.csv", "--deployment", "cpu"
+    assert (absint(*command).code, answers()) == (0, ["unsat"])
     shutil.copy("unsafe.vnnlib", "safe.vnnlib")
-    assert (absint("suite", "instances.csv").code, answers()) == (0, ["unsat", "sat"])
+    assert (absint(*command).code, answers()) == (0, ["unsat", "sat"])
+
+
+def test_a_result_is_not_reused_after_weights_in_their_own_file_have_changed(absint):
+    apart = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
+    onnx.save(onnx.load("model.onnx"), "model.onnx", **apart)
+    Path("instances.csv").write_text("model.onnx,safe.vnnlib")
+    absint("suite", "instances.csv")
+    Path("weights").write_bytes(np.float32([2, -1]).tobytes())
+    absint("suite", "instances.csv")
+    assert answers() == ["unsat", "sat"]
 
 
 @pytest.mark.parametrize("contents", ["my notes", "my notes\n", '{"format": "other"}\n'])

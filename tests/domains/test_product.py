@@ -39,6 +39,8 @@ def test_it_is_sound_only_if_every_component_is():
     sound = Product(FPSoundInterval(deployment="tpu"), FPSoundCrown(deployment="tpu"))
     assert sound.covers == Deployment.preset("tpu")
     assert sound == FPSound(Product(Interval(), Crown()), deployment="tpu")
+    assert sound == Product(FPSoundInterval(), FPSoundCrown(), deployment="tpu")
+    assert Product(FPSoundInterval(), FPSoundCrown(error_bound="paper")).error_bound == "paper"
     assert Product(FPSoundInterval(), Zonotope()).covers is None
     with pytest.raises(ValueError, match="one deployment"):
         Product(FPSoundInterval(), FPSoundZonotope(deployment="tpu"))

@@ -137,6 +137,16 @@ def test_a_cast_to_integers_is_not_taken_for_the_identity():
         bounds(lambda x: x.astype(jnp.int32).astype(jnp.float32), BOX)
 
 
+def test_integers_that_depend_on_the_box_can_be_indexed_but_not_added():
+    def signs(x):
+        return (x > 1.5).astype(jnp.int32)
+
+    out = bounds(lambda x: signs(x)[np.array([1, 0])].astype(jnp.float32), BOX, domain=Interval())
+    np.testing.assert_array_equal([out.lower, out.upper], [[1, 0], [1, 0]])
+    with pytest.raises(UnsupportedPrimitiveError, match="scatter-add"):
+        bounds(lambda x: jnp.zeros(2, int).at[np.array([1, 0])].add(signs(x)) * x, BOX)
+
+
 def test_dead_code_needs_no_rule():
     def f(x):
         return jax.jit(lambda y: (y + 1, jnp.sort(y)))(x)[0]

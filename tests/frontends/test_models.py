@@ -91,6 +91,7 @@ class Keyed(eqx.Module):
         (lambda: from_flax(Sampling()), r"still random.*model.eval\(\)"),
         (lambda: from_flax(Counting()), r"updates its state \(calls\)"),
         (lambda: from_equinox(Keyed()), "still random.*inference_mode"),
+        (lambda: from_equinox(Keyed(), key=jax.random.PRNGKey(0)), "still random"),
     ],
 )
 def test_a_random_or_changing_model_is_refused_with_the_remedy(make, message):

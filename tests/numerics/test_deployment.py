@@ -1,5 +1,6 @@
 """Formats and deployments never understate what a rounding can do."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import ml_dtypes
@@ -54,3 +55,8 @@ def test_a_gpu_narrows_float32_operands_unless_told_not_to(backend, highest, bit
 def test_a_bad_setting_is_named(setting, cause):
     with pytest.raises(ValueError, match=cause):
         Deployment(**setting)
+
+
+def test_a_changed_preset_is_not_reported_under_its_name_alone():
+    assert str(Deployment.preset("cpu")) == "cpu"
+    assert "nearest" in str(replace(Deployment.preset("cpu"), rounding="nearest"))

@@ -34,7 +34,7 @@ class Halving(Interval):
 def test_the_cases_cover_every_kind_of_operation():
     seen = set()
     for case in CASES.values():
-        x, *weights = (np.ones(shape, case.dtype) for shape in (case.input, *case.weights))
+        x, *weights = (np.ones(shape, np.float32) for shape in (case.input, *case.weights))
         program = trace(case.function, [Box(x, x), *weights], unroll=False).program
         seen.update(*(type(op.kind).__mro__ for op in program.operations))
     assert seen >= set(Kind.__subclasses__()) - {Exact, Unsupported}

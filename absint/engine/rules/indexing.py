@@ -11,6 +11,7 @@ from absint.contract.linear import Shape
 from absint.contract.operations import Add, Move, Role, Sum, Variable
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import Call, call
+from absint.engine.rules.arithmetic import require_float
 from absint.engine.rules.movement import exact, move
 from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
@@ -54,7 +55,8 @@ def _gather(step: Step, x: Variable, indices: Variable) -> Variable:
     if x.role == Role.EXACT:
         return move(step, Move(step.primitive), x, indices)
     fill = step.params["fill_value"]
-    outside = step.builder.literal(np.nan if fill is None else fill, x.dtype)
+    unused = np.nan if is_float(x.dtype) else 0
+    outside = step.builder.literal(unused if fill is None else fill, x.dtype)
     function = call(_gathered, gather=step.primitive, shape=x.shape)
     positions = exact(step, function, indices, shape=step.shape, dtype=np.int32)
     kind = Move(_take, math.prod(step.shape), indices=1)
@@ -95,6 +97,7 @@ def _segment_sum(indices: Array, updates: Array, *, shape: Shape, **params: Any)
 @rule("scatter-add", "scatter-sub")
 def _scatter_add(step: Step, x: Variable, indices: Variable, updates: Variable) -> Variable:
     _require_exact(indices)
+    require_float(step)
     total = call(_segment_sum, shape=x.shape, **_scatter_params(step))
     terms = math.prod(indices.shape[:-1])
     sums = step.emit(Sum(total, terms, 1, indices=1), indices, updates, execute=total)

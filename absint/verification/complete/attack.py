@@ -33,9 +33,7 @@ class Attack:
     def __init__(self, model: Model, problem: Problem, clock: Clock) -> None:
         self.model, self.problem, self.clock = model, problem, clock
         self.rng = np.random.default_rng(0)
-        size = sum(
-            x.outputs[0].size for x in model.analysis.program.operations if x.outputs[0].role
-        )
+        size = sum(model.analysis.program.computed_sizes)
         self.batch = int(np.clip(NUMBERS_AT_ONCE // max(size, 1) // 8 * 8, 16, 128))
         self.closest = problem.outer.lower
         """The point that came nearest to meeting a clause."""

@@ -24,6 +24,7 @@ from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.tracing import model_dtype, trace
 
 JSON_VERSION = 1
+DEFAULT_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ def verify(
     f: Callable[..., Any],
     query: Query | str | os.PathLike[str],
     *,
-    timeout: float | None = 300,
+    timeout: float | None = DEFAULT_TIMEOUT,
     deployment: Deployment | str = "default",
     input_shape: tuple[int, ...] | None = None,
     dtype: Any = None,

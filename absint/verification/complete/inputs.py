@@ -38,8 +38,7 @@ class _Boxes(NamedTuple):
 class InputSplitting:
     def __init__(self, model: Model, problem: Problem, clock: Clock) -> None:
         self.model, self.problem, self.clock = model, problem, clock
-        operations = model.analysis.program.operations
-        widest = max((x.size for op in operations for x in op.outputs if x.role), default=1)
+        widest = max([1, *model.analysis.program.computed_sizes])
         self.batch = int(np.clip(NUMBERS_AT_ONCE // (2 * widest**2) // 16 * 16, 2, 128))
         self.subproblems = 0
 

@@ -10,7 +10,7 @@ from absint.verification.complete import stack
 from absint.verification.complete.attack import Attack
 from absint.verification.complete.kernel import Results, Tasks
 from absint.verification.complete.problem import Clock, Model, Problem, Undecided
-from absint.verification.complete.relaxation import ROOT_STEPS, Relaxation
+from absint.verification.complete.relaxation import ROOT_RATE, ROOT_STEPS, Relaxation
 
 STEPS, RATE = 8, 0.3
 LEAF_STEPS = (50, 200)
@@ -61,7 +61,7 @@ class ReluSplitting:
             return None
         tasks = self.root.tasks(len(clauses))
         tasks.members[:] = self.problem.members[clauses].toarray()
-        roots = self._bounded(tasks, clauses, 2 * ROOT_STEPS, 0.5)
+        roots = self._bounded(tasks, clauses, 2 * ROOT_STEPS, ROOT_RATE)
         return roots if len(roots.clauses) else None
 
     def _tighten_what_matters(self) -> None:
@@ -119,7 +119,7 @@ class ReluSplitting:
         """Search longer where no split helps. Returns those in which one then does."""
         freed = []
         for steps in LEAF_STEPS:
-            leaves = self._bounded(leaves.tasks, leaves.clauses, steps, 0.5)
+            leaves = self._bounded(leaves.tasks, leaves.clauses, steps, ROOT_RATE)
             splittable = (leaves.results.scores > 0).any(1)
             freed.append(stack.select(leaves, splittable))
             if not len((leaves := stack.select(leaves, ~splittable)).clauses):

@@ -131,7 +131,7 @@ def attack_only(model: Model, problem: Problem) -> Outcome:
             Attack(model, problem, Clock(math.inf)).anywhere(np.arange(len(problem.clauses)), 2)
     except Found as found:
         return Outcome(Answer.SAT, Counterexample(*found.args))
-    return Outcome(Answer.UNKNOWN, reason="the attack found nothing")
+    return Outcome(Answer.UNKNOWN)
 
 
 def prepare(model: Model, problem: Problem) -> None:

@@ -13,7 +13,8 @@ from onnx.backend.test.loader import load_model_tests
 
 from absint import Box, bounds
 from absint.domains import FPSoundInterval
-from absint.frontends.onnx import from_onnx, supported_operators
+from absint.frontends import from_onnx
+from absint.frontends.onnx.operators import supported_operators
 from tests.oracles.floats import assert_contains
 
 pytestmark = pytest.mark.unoptimised
