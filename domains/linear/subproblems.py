@@ -136,7 +136,7 @@ class Batch:
     target: Node
     notes: Notes
     objective: Array
-    """As (neuron, row). It is zero in a row that has a split."""
+    """As (neuron, row). At a split neuron it is zero, or has the sign of the split."""
     splits: Array
     """As (neuron, row). Positive where the neuron is at least 0, negative where at most 0."""
     included: Array

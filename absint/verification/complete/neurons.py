@@ -116,7 +116,7 @@ class ReluSplitting:
     def _leaves(
         self, leaves: _Open, attack: Attack, check_point: Callable[[np.ndarray], None]
     ) -> _Open:
-        """Search longer where no split helps. Returns those in which one then does."""
+        """Search longer where no split helps, then try to show that no point is left there."""
         freed = []
         for steps in LEAF_STEPS:
             leaves = self._bounded(leaves.tasks, leaves.clauses, steps, ROOT_RATE)
@@ -124,9 +124,23 @@ class ReluSplitting:
             freed.append(stack.select(leaves, splittable))
             if not len((leaves := stack.select(leaves, ~splittable)).clauses):
                 return stack.join(*freed)
+        if not leaves.tasks.sign.any() and (leaves.tasks.splits < 0).any(1).all():
+            empty = self._bounded(_emptiness(leaves.tasks), leaves.clauses, ROOT_STEPS, ROOT_RATE)
+            return stack.join(*freed, empty)
         attack.around(leaves.results.corners, leaves.clauses, 0.5)
         check_point(attack.closest)
-        raise Undecided("the bounds are too wide, and no ReLU is left to split")
+        raise Undecided("the bounds are too wide, and no split of a ReLU narrows them")
+
+
+def _emptiness(tasks: Tasks) -> Tasks:
+    """Tasks that show the weightiest neuron that is split off to be on, so that no point is left.
+
+    A neuron that is off hides all before it from a clause's bound. No split of those has a score,
+    although one may be needed.
+    """
+    neuron, sign = tasks.splits.argmin(1).astype(np.int32), np.full_like(tasks.sign, -1)
+    members, parameters = np.zeros_like(tasks.members), np.zeros_like(tasks.parameters)
+    return Tasks(neuron, sign, members, tasks.splits, parameters)
 
 
 def _children(parents: _Open, choices: np.ndarray) -> Tasks:

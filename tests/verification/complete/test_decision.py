@@ -68,6 +68,15 @@ def test_without_the_attack_an_unsafe_property_is_never_proved(size, unsafe, mon
     assert verify(gap(size), query(size, unsafe), timeout=1).answer != Answer.UNSAT
 
 
+@pytest.mark.parametrize(("shift", "answer"), [(0.1, Answer.UNSAT), (-0.1, Answer.UNKNOWN)])
+def test_a_neuron_that_is_split_off_is_shown_to_be_on(shift, answer, monkeypatch):
+    """With the last ReLU off the output is the constant 0, which no other split changes."""
+    monkeypatch.setattr(Attack, "around", lambda *_: None)
+    monkeypatch.setattr(Attack, "execute", lambda *_: None)
+    decision = verify(lambda x: relu(gap(20)(x) + shift), query(20, "(<= Y_0 0.01)"), timeout=100)
+    assert decision.answer == answer
+
+
 def test_a_backdoor_blocks_the_proof_and_is_named(size):
     """The detector is 1 in some orders and 0 in others, and the property needs it to be 1."""
     terms = Detector.named("precision32").terms[[0, 2, 1]]
