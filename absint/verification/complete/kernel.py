@@ -36,7 +36,7 @@ class Tasks(NamedTuple):
 
 class Results(NamedTuple):
     upper: Any
-    """A clause is refuted where this is negative."""
+    """Where this is negative, no point that obeys the splits meets the clause."""
     parameters: Any
     candidates: Any
     scores: Any

@@ -14,7 +14,7 @@ from absint.verification.complete.relaxation import ROOT_RATE, ROOT_STEPS, Relax
 
 STEPS, RATE = 8, 0.3
 LEAF_STEPS = (50, 200)
-"""A subproblem with nothing left to split gets these further searches, in turn."""
+"""A subproblem in which no split helps gets these further searches, in turn."""
 TIGHTENING_SHARE = 0.4
 """Of the time that is left, what tuning the bounds of inner neurons may take."""
 LONGEST_TIGHTENING = 60.0
@@ -124,10 +124,10 @@ class ReluSplitting:
             freed.append(stack.select(leaves, splittable))
             if not len((leaves := stack.select(leaves, ~splittable)).clauses):
                 return stack.join(*freed)
+        attack.around(leaves.results.corners, leaves.clauses, 0.5)
         if not leaves.tasks.sign.any() and (leaves.tasks.splits < 0).any(1).all():
             empty = self._bounded(_emptiness(leaves.tasks), leaves.clauses, ROOT_STEPS, ROOT_RATE)
             return stack.join(*freed, empty)
-        attack.around(leaves.results.corners, leaves.clauses, 0.5)
         check_point(attack.closest)
         raise Undecided("the bounds are too wide, and no split of a ReLU narrows them")
 

@@ -8,7 +8,9 @@ import pytest
 from jax.nn import relu, softmax
 
 from absint.frontends import parse_vnnlib
+from absint.verification.complete import stack
 from absint.verification.complete.decision import _posed
+from absint.verification.complete.neurons import _emptiness
 from absint.verification.complete.problem import Clock
 from absint.verification.complete.relaxation import Relaxation
 from tests.oracles.floats import fractions
@@ -37,15 +39,19 @@ def test_any_parameters_give_a_bound_on_the_points_that_obey_the_splits():
     tasks = relaxation.tasks(128)
     tasks.members[:, 0] = 1
     tasks.splits[:, :6] = RNG.normal(size=(128, 6)) * (RNG.random((128, 6)) < 0.4)
-    tasks.parameters[:] = RNG.normal(size=tasks.parameters.shape)
-    wild, tuned = (relaxation.run(tasks, steps).upper for steps in (0, 30))
-    assert tuned.mean() < wild.mean()
-    compared = 0
-    for splits, upper in zip(tasks.splits[:, :6], np.minimum(wild, tuned).tolist(), strict=True):
-        obeying = outputs[(np.sign(splits).astype(int)[:, None] * neurons >= 0).all(0)]
-        compared += len(obeying)
-        assert all(-y <= Fraction(upper) for y in obeying)
-    assert compared > 1000
+    empty = _emptiness(stack.select(tasks, (tasks.splits < 0).any(1)))
+    for some, bounded in ((tasks, [-outputs] * 128), (empty, -neurons[empty.neuron])):
+        some.parameters[:] = RNG.normal(size=some.parameters.shape)
+        wild, tuned = (relaxation.run(some, steps).upper for steps in (0, 30))
+        assert tuned.mean() < wild.mean()
+        compared, uppers = 0, np.minimum(wild, tuned).tolist()
+        for splits, values, upper in zip(some.splits[:, :6], bounded, uppers, strict=True):
+            obeying = values[(np.sign(splits).astype(int)[:, None] * neurons >= 0).all(0)]
+            compared += len(obeying)
+            assert all(value <= Fraction(upper) for value in obeying)
+        assert compared > 1000
+    # The origin obeys every split, so none of these subproblems is empty.
+    assert min(uppers) >= 0
 
 
 def test_tightening_the_logits_of_a_softmax_cuts_off_no_point():
