@@ -125,6 +125,12 @@ MUTATIONS = {
         "band.offsets.map(lambda end: end + centre * band.slope)",
         "tests/domains/test_crown.py::test_the_gaps_of_a_bend_hold_in_exact_arithmetic",
     ),
+    "the sum of CROWN's gaps": Mutation(
+        "domains/linear/sweep.py",
+        "self.arithmetic.up(line.gap, self._roundings)",
+        "line.gap",
+        "tests/domains/test_crown.py::test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above",
+    ),
     "the verifier's backward pass": Mutation(
         "domains/linear/graph.py", "x.deviation * relative", "x.deviation * 0", OWN
     ),

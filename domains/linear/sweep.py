@@ -103,13 +103,11 @@ class Sweep:
         if mix is None:
             rows = self.coefficients[node] = self._settle(node, path.charge(bend.spread))
             return rows * bend.chosen(rows, Mix(None, None)).slope
-        # A gap may be negative, so its share of the total's rounding is paid for as noise.
-        relative = self.arithmetic.relative_error(self._roundings, node.centre.dtype)
-        error = self.arithmetic.up(bend.largest().gap * relative)
-        rows = self.coefficients[node] = self._settle(node, path.charge(error))
+        rows = self.coefficients[node] = self._settle(node, path)
         line = bend.chosen(rows, mix)
-        ones = jnp.ones_like(node.centre)
-        self._signed.append(self.rows.total(node, jnp.abs(rows) * line.gap, ones))
+        # Gaps may cancel, so each is raised beforehand by its share of the total's rounding.
+        gap = self.arithmetic.up(line.gap, self._roundings)
+        self._signed.append(self.rows.total(node, jnp.abs(rows) * gap, jnp.ones_like(node.centre)))
         return pin_with_gradient(rows * line.slope)
 
     def _pull(self, path: _Path, linear: object, parent: Node) -> _Path:

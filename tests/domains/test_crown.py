@@ -14,6 +14,9 @@ from absint import Box, bounds
 from absint.contract.functions import FUNCTIONS, RELU
 from absint.domains import Crown, FPSoundCrown, Interval, Zonotope
 from absint.domains.linear import graph
+from absint.domains.linear.bends import Bend, Line, Mix
+from absint.domains.linear.rows import Rows
+from absint.domains.linear.sweep import Sweep
 from absint.numerics.arithmetic import OUTWARD
 from absint.testing import check_domain
 from tests.oracles.floats import assert_contains
@@ -128,6 +131,22 @@ def test_the_gaps_of_a_bend_hold_in_exact_arithmetic():
     for low, high, a, above, b, below, cx, cy in (map(Fraction, row) for row in columns):
         for x in (low, 0, high):
             assert b * (x - cx) - below <= max(x, 0) - cy <= a * (x - cx) + above
+
+
+def test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above():
+    gaps = np.repeat(np.float32([0.1, -0.1]), 2**14)
+    rows = np.repeat(RNG.uniform(1, 2, (1, 16)).astype(np.float32), len(gaps), 0)
+
+    def bound(gaps, rows):
+        zeros = jnp.zeros_like(gaps)
+        x, lines = graph.leaf(Box(zeros, zeros), OUTWARD), (Line(zeros, gaps),)
+        y = graph.Node(zeros, ((Bend(lines, lines), x),), None, x.box, OUTWARD)
+        return Sweep(y, Rows((), (), {}), {y: Mix(None, None)}).run({y: rows})
+
+    # The exact sum is 0. The products are not, and nor are most partial sums.
+    found = np.asarray(jax.jit(bound)(gaps, rows))
+    assert (found >= 0).all()
+    assert (found < 0.01 * np.abs(gaps) @ rows).all()
 
 
 @pytest.mark.parametrize(
