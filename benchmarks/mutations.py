@@ -131,6 +131,12 @@ MUTATIONS = {
         "line.gap",
         "tests/domains/test_crown.py::test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above",
     ),
+    "the mixing of CROWN's lines": Mutation(
+        "domains/linear/graph.py",
+        " + 2 * largest.gap",
+        "",
+        "tests/domains/test_crown.py::test_mixing_two_lines_is_paid_for",
+    ),
     "the verifier's backward pass": Mutation(
         "domains/linear/graph.py", "x.deviation * relative", "x.deviation * 0", OWN
     ),

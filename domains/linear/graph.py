@@ -117,7 +117,8 @@ def bend(x: Node, lines: Lines, image: Box) -> Node:
     if arithmetic.outward:
         # A slope or a gap errs relative to the largest, or by underflow, in each backward step.
         largest, dtype = step.largest(), centre.dtype
-        size = arithmetic.up(largest.slope * x.deviation + largest.gap, 2)
+        # Doubled, a gap overflows here if the difference of two could in a mix.
+        size = arithmetic.up(largest.slope * x.deviation + 2 * largest.gap, 2)
         lost = arithmetic.underflow(step.fan_out, dtype) * (1 + x.deviation)
         noise = arithmetic.up(size * arithmetic.relative_error(2 * step.fan_out, dtype) + lost, 3)
     centre, noise = _finite(jnp.where(jnp.isnan(x.centre), jnp.nan, centre), noise, image)

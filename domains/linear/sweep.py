@@ -133,7 +133,9 @@ class Sweep:
             relative = self.arithmetic.relative_error(len(paths) + 1, node.centre.dtype)
             error = self.arithmetic.up(node.deviation * relative)
             paths = [path.charge(error) for path in paths]
-        return _Path(reduce(jnp.add, (self._settle(node, path) for path in paths)))
+        # Each use of the sum must see the same one, but XLA may fuse a product into only some.
+        total = reduce(jnp.add, (self._settle(node, path) for path in paths))
+        return _Path(pin_with_gradient(total))
 
     def _settle(self, node: Node, path: _Path) -> Array:
         """Count the path's noise and return its coefficients."""

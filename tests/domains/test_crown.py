@@ -12,10 +12,11 @@ from jax.nn import relu
 
 from absint import Box, bounds
 from absint.contract.functions import FUNCTIONS, RELU
+from absint.contract.relaxation import Band, Lines
 from absint.domains import Crown, FPSoundCrown, Interval, Zonotope
 from absint.domains.linear import graph
 from absint.domains.linear.bends import Bend, Line, Mix
-from absint.domains.linear.rows import Rows
+from absint.domains.linear.subproblems import APART, highest
 from absint.domains.linear.sweep import Sweep
 from absint.numerics.arithmetic import OUTWARD
 from absint.testing import check_domain
@@ -135,18 +136,38 @@ def test_the_gaps_of_a_bend_hold_in_exact_arithmetic():
 
 def test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above():
     gaps = np.repeat(np.float32([0.1, -0.1]), 2**14)
-    rows = np.repeat(RNG.uniform(1, 2, (1, 16)).astype(np.float32), len(gaps), 0)
+    rows = np.tile(np.linspace(1.01, 1.99, 16, dtype=np.float32), (len(gaps), 1))
 
     def bound(gaps, rows):
         zeros = jnp.zeros_like(gaps)
-        x, lines = graph.leaf(Box(zeros, zeros), OUTWARD), (Line(zeros, gaps),)
+        x = graph.leaf(Box(zeros, zeros), OUTWARD)
+        lines = Line(zeros, gaps), Line(zeros, zeros + 1000)
         y = graph.Node(zeros, ((Bend(lines, lines), x),), None, x.box, OUTWARD)
-        return Sweep(y, Rows((), (), {}), {y: Mix(None, None)}).run({y: rows})
+        return Sweep(y, APART, {y: Mix(None, None)}).run({y: rows})
 
-    # The exact sum is 0. The products are not, and nor are most partial sums.
+    # The exact sum is 0, and the line that isn't used must cost nothing.
     found = np.asarray(jax.jit(bound)(gaps, rows))
     assert (found >= 0).all()
     assert (found < 0.01 * np.abs(gaps) @ rows).all()
+
+
+@pytest.mark.parametrize(
+    ("heights", "share"),
+    [((1, -1, -1e-9), 1), ((2e38, -2e38, 2e38), 0.25)],
+    ids=["absorbed", "overflowing"],
+)
+def test_mixing_two_lines_is_paid_for(heights, share):
+    # One level line above and two below. A bound on -y must reach the mix of those two.
+    def bound(upper, first, second, share):
+        zero = jnp.zeros(1)
+        bands = [Band(zero, Box(x + zero, x + zero)) for x in (upper, first, second)]
+        x, lines = graph.leaf(Box(zero, zero), OUTWARD), Lines(bands[1:], bands[:1])
+        y = graph.bend(x, lines, Box(zero - 1, zero + 1))
+        return highest(y, {y: -jnp.ones((1, 1))}, {y: Mix(share[None, None], None)})[0][0]
+
+    arguments = np.float32([*heights, share])
+    _, first, second, share = map(Fraction, arguments.tolist())
+    assert float(jax.jit(bound)(*arguments)) >= -(first + share * (second - first))
 
 
 @pytest.mark.parametrize(
