@@ -90,10 +90,11 @@ class Batches:
         weights = self._placed(weights, _WHOLE)
         for first in range(start, total, self.size):
             rows = np.minimum(np.arange(first, first + self.size), total - 1)
+            chunk = self.examples.take(rows)
             with self.analysis.scope():
-                results = self.compiled(
-                    weights, self._placed(self.examples.take(rows), _BY_EXAMPLE)
-                )
+                # For one device the call itself copies the chunk, with less overhead.
+                chunk = chunk if self.mesh.size == 1 else self._placed(chunk, _BY_EXAMPLE)
+                results = self.compiled(weights, chunk)
             count = min(self.size, total - first)
             unpadded = jax.tree.map(itemgetter(slice(count)), jax.device_get(results))
             yield slice(first, first + count), unpadded

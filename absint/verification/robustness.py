@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from absint.contract.domain import Domain
 from absint.domains import FPSoundCrown
-from absint.numerics.box import Box
 from absint.verification.batching import Batches
 from absint.verification.complete.examples import LEAST_MARGIN, settle
 from absint.verification.complete.problem import Model
@@ -20,7 +19,7 @@ from absint.verification.examples import Example, Examples, check_labels
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.report import RobustnessReport, Status, joined, only
 from absint.verification.specification import margin_of
-from absint.verification.tracing import Traced, chosen_domain, trace_for
+from absint.verification.tracing import Traced, chosen_domain, trace_example
 
 
 def verify_robustness(
@@ -136,8 +135,7 @@ def _check_search(timeout: float | None, domain: Domain, examples: Examples, dev
 
 def trace_classifier(f: Callable[[Array], Array], examples: Examples, domain: Domain) -> Traced:
     """Lower `f` for one example, and check that it returns logits that fit the labels."""
-    one = np.zeros(examples.inputs.shape[1:], examples.dtype)
-    traced = trace_for(domain, f, [Box(one, one)], examples.dtype)
+    traced = trace_example(domain, f, examples.inputs.shape[1:], examples.dtype)
     shapes = [output.shape for output in traced.program.outputs]
     classes = traced.program.outputs[0].size if len(shapes) == 1 else 0
     if classes < 2 or classes not in shapes[0]:

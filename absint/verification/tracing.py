@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from absint.contract.domain import Domain
 from absint.contract.program import Program
 from absint.domains import FPSoundZonotope
 from absint.engine.lowering import Expansions, lower
+from absint.frontends.onnx.function import OnnxFunction
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box, as_arrays
 from absint.numerics.conversion import convert, is_traced
@@ -66,6 +68,22 @@ def working_dtype(program: Program, domain: Domain) -> np.dtype:
 
 def trace_for(domain: Domain, f: Callable[..., Any], args: Sequence[Any], dtype: Any) -> Traced:
     return trace(f, args, dtype, domain.relational, domain.expansion)
+
+
+_LATEST: WeakKeyDictionary[OnnxFunction, tuple[Any, Traced]] = WeakKeyDictionary()
+
+
+def trace_example(domain: Domain, f: Callable[..., Any], shape: tuple, dtype: Any) -> Traced:
+    """Lower `f` for one box. A plain function may read anything, but an ONNX model can't change."""
+    zeros = np.zeros(shape, dtype)
+    if not isinstance(f, OnnxFunction):
+        return trace_for(domain, f, [Box(zeros, zeros)], dtype)
+    # JAX returns the same jaxpr until the shape or a setting, such as the precision, differs.
+    key = jax.make_jaxpr(f)(jax.ShapeDtypeStruct(shape, dtype)).jaxpr, domain, dtype
+    latest = _LATEST.get(f)
+    if latest is None or latest[0] != key:
+        latest = _LATEST[f] = key, trace_for(domain, f, [Box(zeros, zeros)], dtype)
+    return latest[1]
 
 
 def trace(

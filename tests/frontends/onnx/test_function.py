@@ -6,8 +6,10 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node
 
+from absint.domains import FPSoundInterval
 from absint.frontends import from_onnx
 from absint.frontends.onnx import onnx_input_dtype
+from absint.verification.tracing import trace_example
 from tests.frontends.onnx.models import save
 
 
@@ -82,3 +84,14 @@ def test_large_integer_is_not_wrapped(tmp_path):
     node = make_node("Cast", ["n"], ["y"], to=TensorProto.FLOAT)
     with jax.enable_x64(False), pytest.raises(ValueError, match="64-bit integers"):
         from_onnx(save(tmp_path, [node], {}, {"n": [2**40]}))()
+
+
+def test_a_model_is_lowered_again_when_the_precision_changes(tmp_path):
+    weights = {"w": np.eye(2, dtype=np.float32)}
+    f = from_onnx(save(tmp_path, [make_node("MatMul", ["x", "w"], ["y"])], {"x": [1, 2]}, weights))
+    domain, traces = FPSoundInterval(), []
+    for precision in ("highest", "highest", "BF16_BF16_F32"):
+        with jax.default_matmul_precision(precision):
+            traces.append(trace_example(domain, f, (2,), np.dtype(np.float32)))
+    assert traces[0] is traces[1]
+    assert traces[1].program != traces[2].program
