@@ -56,6 +56,7 @@ def run(arguments: argparse.Namespace) -> ExitCode:
                 journal.add(record)
             counts[record["answer"]] += 1
             said = f"{record['seconds']:7.1f} s" if "seconds" in record else record["reason"]
+            said += " (from an earlier run)" * (str(asked) in finished)
             bar.write(f"{record['answer']:<8}{instance.model}  {instance.property}  {said}")
             bar.update()
     summary = ", ".join(f"{counts[answer]} {answer}" for answer in (*Answer, "error"))
@@ -97,5 +98,6 @@ def _decide(asked: Record, arguments: argparse.Namespace) -> Record:
                 compiling = time.monotonic() - start
             decision = verify(model, query, timeout=asked["timeout"], deployment=deployment)
     except Exception as error:  # One instance must not end the list.
-        return {"answer": "error", "reason": f"{type(error).__name__}: {error}"}
+        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+        return {"answer": "error", "reason": f"{kind}{error}"}
     return decision.to_dict() | {"prepare_seconds": round(compiling, 3)}

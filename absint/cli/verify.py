@@ -34,8 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> ExitCode:
+    if arguments.prepare and (arguments.result_file or arguments.json):
+        raise ValueError("--prepare gives no result, so it takes neither --result-file nor --json.")
     if arguments.result_file:
         options.check_output(arguments.result_file, arguments.model, arguments.property)
+        # If this run fails, an earlier run's answer must not pass for its own.
+        write_text(arguments.result_file, "error\n")
     query, deployment = read_vnnlib(arguments.property), arguments.deployment or "default"
     with inputs.opened_model(arguments.model) as model:
         if arguments.prepare:

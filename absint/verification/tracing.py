@@ -42,6 +42,14 @@ def chosen_domain(domain: Any) -> Domain:
     return domain
 
 
+def check_model(f: Any) -> None:
+    if not callable(f):
+        raise TypeError(
+            f"The model must be a function, not {type(f).__name__}. `absint.frontends.from_onnx` "
+            "makes one from a file."
+        )
+
+
 def model_dtype(f: Any, dtype: Any, data: Any) -> np.dtype:
     """The type in which the deployed model takes data of the dtype `data`."""
     if dtype is None:
@@ -97,8 +105,7 @@ def trace(
 
     With `unroll`, short loops are written out, which lets a relational domain see through them.
     """
-    if not callable(f):
-        raise TypeError(f"The model must be a function, not {type(f).__name__}.")
+    check_model(f)
     leaves, structure = jax.tree.flatten(tuple(args), is_leaf=lambda x: isinstance(x, Box))
     inputs: list[Any] = []
     layouts: list[Any] = []

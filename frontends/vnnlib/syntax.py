@@ -45,6 +45,8 @@ def forms(text: str) -> Iterator[Form]:
                 raise Malformed(match.start(), f"the nesting is deeper than the limit of {DEEPEST}")
         elif token[0] == ";":
             continue
+        elif not stack and ("\ufffd" in token or not token.isprintable()):
+            raise Malformed(match.start(), "expected a VNN-LIB property, but this isn't UTF-8 text")
         elif not stack:
             raise Malformed(match.start(), f"expected `(`, not `{token[:40]}`")
         elif token != ")":

@@ -50,6 +50,13 @@ def test_the_result_file_has_a_counterexample_that_replays(absint):
     assert run_onnxruntime("model.onnx", x=np.float32([x]))[0] == y >= 0.09
 
 
+def test_a_run_that_fails_leaves_no_earlier_answer(absint):
+    Path("out.txt").write_text("unsat\n")
+    result = absint("verify", "safe.vnnlib", "model.onnx", "--result-file", "out.txt")
+    assert (result.code, Path("out.txt").read_text()) == (2, "error\n")
+    assert "expected a VNN-LIB property" in result.err
+
+
 def test_a_query_of_version_2_gets_that_versions_assignment(absint):
     Path("new.vnnlib").write_text(
         """(vnnlib-version <2.0>)
@@ -69,6 +76,7 @@ def test_a_suite_goes_on_after_an_error_and_resumes_after_a_kill(absint, monkeyp
     result = absint("suite", "instances.csv")
     assert (result.code, answers()) == (0, ["unsat", "error", "unsat", "sat"])
     assert "2 unsat, 1 sat, 0 unknown, 0 timeout, 0 error" in result.out
+    assert result.out.count("from an earlier run") == 1
 
 
 def test_an_interrupt_loses_no_finished_result(absint, monkeypatch):

@@ -21,7 +21,7 @@ from absint.verification.complete import solver
 from absint.verification.complete.problem import Clock, Model, Problem
 from absint.verification.complete.solver import Answer, Counterexample
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
-from absint.verification.tracing import model_dtype, trace
+from absint.verification.tracing import check_model, model_dtype, trace
 
 JSON_VERSION = 1
 DEFAULT_TIMEOUT = 300.0
@@ -104,6 +104,9 @@ def verify(
     """
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"`timeout` must be a number of seconds or None, not {timeout}.")
+    if isinstance(query, str) and "(declare-" in query:
+        raise ValueError("`query` must be a path. Pass text through `frontends.parse_vnnlib`.")
+    check_model(f)
     clock = Clock(math.inf if timeout is None else timeout)
     query = query if isinstance(query, Query) else read_vnnlib(query)
     model, problems = _posed(f, query, deployment, input_shape, dtype)
@@ -146,7 +149,12 @@ def _posed(
         if len(query.inputs) > 1:
             parts = jnp.split(x, np.cumsum([math.prod(t.shape) for t in query.inputs])[:-1])
             arguments = [part.reshape(t.shape) for part, t in zip(parts, query.inputs, strict=True)]
-        outputs = [x.ravel()] * reads_inputs + _outputs(f(*arguments), query)
+        try:
+            result = f(*arguments)
+        except TypeError as error:
+            error.add_note(f"The property's {count} inputs were passed in the shape {shape}.")
+            raise
+        outputs = [x.ravel()] * reads_inputs + _outputs(result, query)
         return outputs[0] if len(outputs) == 1 else jnp.concatenate(outputs)
 
     def renumbered(clause: Clause) -> Clause:

@@ -117,6 +117,19 @@ def test_a_property_of_another_model_is_refused(inputs, message):
         verify(jnp.sum, query(inputs, "(<= Y_0 0)"), input_shape=(2,))
 
 
+@pytest.mark.parametrize(
+    ("f", "asked", "remedy"),
+    [
+        ("model.onnx", "property.vnnlib", "from_onnx"),
+        (jnp.sum, "(declare-const X_0 Real)", "parse_vnnlib"),
+        (lambda x: jnp.eye(2) @ x, query(3, "(<= Y_0 0)"), "3 inputs were passed"),
+    ],
+)
+def test_a_likely_mistake_is_named(f, asked, remedy):
+    with pytest.raises((TypeError, ValueError), match=remedy):
+        verify(f, asked)
+
+
 def test_robustness_is_falsified_by_attack_and_proved_by_branching():
     f, inputs, labels = gap(2, (0.05, 0, 0)), np.float32([[0, 0]]), [0]
     options = {"eps": 1, "domain": FPSoundInterval()}
