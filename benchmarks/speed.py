@@ -4,6 +4,7 @@ A time runs from NumPy inputs to NumPy verdicts, in float32.
 """
 
 import argparse
+import math
 import os
 import statistics
 import subprocess
@@ -12,7 +13,7 @@ import tempfile
 import time
 import timeit
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmarks import timing
@@ -35,26 +36,29 @@ print(peer.verifier(task, "CROWN", int(sys.argv[2]))().sum())
 class Entry:
     """One method on one task."""
 
-    task_name: str
+    task: Task = field(compare=False)
+    """Not compared, since each call copies it. A process only ever sees one task."""
     method: str
-    data: Path
     batch_size: int | None = None
 
-    def task(self) -> Task:
-        count = [TUNED_EXAMPLES] if METHODS[self.method].steps else []
-        return TASKS[self.task_name](self.data, *count)
-
     def prepare(self) -> Verifier:
-        return METHODS[self.method].prepare(self.task(), self.batch_size)
+        return METHODS[self.method].prepare(self.task, self.batch_size)
 
     def fastest(self) -> "Entry":
-        sizes = METHODS[self.method].batch_sizes(len(self.task().labels))
+        sizes = METHODS[self.method].batch_sizes(len(self.task.labels))
         entries = [replace(self, batch_size=size) for size in sizes]
         if len(entries) > 1:
             # The best three get a second turn.
-            entries = sorted(entries, key=lambda entry: min(timing.take_turn(entry)))[:3]
-            entries.sort(key=lambda entry: min(timing.take_turn(entry)))
+            entries = sorted(entries, key=Entry.seconds)[:3]
+            entries.sort(key=Entry.seconds)
         return entries[0]
+
+    def seconds(self) -> float:
+        try:
+            return min(timing.take_turn(self))
+        except KeyError as error:  # auto_LiRPA's α-CROWN misses a layer's slopes in some batches.
+            print(f"{self.method} fails in batches of {self.batch_size}: {error!r}", flush=True)
+            return math.inf
 
 
 def product_peak() -> tuple[str, float]:
@@ -81,7 +85,7 @@ def compare(entries: list[Entry], rounds: int, peak: float) -> dict[str, float]:
         if method.rival in timings:
             speeds[entry.method] = timings[method.rival].median / found.median
         if isinstance(method, Ours) and not method.steps:
-            each = apart(method.operations, entry.task())
+            each = apart(method.operations, entry.task)
             work = [f"{each / 1e6:,.3g}", f"{each * count / found.median / peak:.0%}"]
         print_row(
             *(entry.method, entry.batch_size or "", f"{found.result.sum()} of {count}"),
@@ -96,9 +100,9 @@ def compare(entries: list[Entry], rounds: int, peak: float) -> dict[str, float]:
     return speeds
 
 
-def whole_processes(entries: list[Entry]) -> None:
+def whole_processes(entries: list[Entry], data: Path) -> None:
     """Time WK17a from a process's start to its end."""
-    data, task = entries[0].data, entries[0].task()
+    task = entries[0].task
     ours = "-m", "absint", "robust", task.model, data / DIGITS, "--eps", task.eps, "--scale", 255
     commands = dict.fromkeys(("absint robust", "the same, cached"), (*ours, "--clip", 0, 1))
     for entry in entries:
@@ -131,12 +135,14 @@ def main() -> None:
     print(f"Device: {device}. A matrix product reaches {peak / 1e9:.0f}·10⁹ operations a second.")
     for task in options.tasks:
         names = [name for name in methods if task == TUNED_TASK or not METHODS[name].steps]
-        entries = [apart(Entry(task, name, options.data).fastest) for name in names]
+        whole = apart(TASKS[task], options.data)
+        few = TASKS[task](options.data, TUNED_EXAMPLES) if task == TUNED_TASK else whole
+        entries = [apart(Entry(few if METHODS[x].steps else whole, x).fastest) for x in names]
         print(f"\n{task}\n")
         for name, speed in compare(entries, options.rounds, peak).items():
             speeds[name].append(speed)
         if task == "wk17a" and "FPSoundZonotope" in names:
-            whole_processes(entries)
+            whole_processes(entries, options.data)
     print()
     for name, each in speeds.items():
         print(f"{name}: {statistics.geometric_mean(each):.2f}× in the geometric mean.")
