@@ -123,7 +123,9 @@ class Witness:
         if not isinstance(data, dict) or data.get("format") != FORMAT:
             raise ValueError(f'its "format" is not "{FORMAT}"')
         if data["version"] != VERSION:
-            raise ValueError(f"it has version {data['version']}. Upgrade absint")
+            raise ValueError(
+                f"it has version {data['version']!r}, and this absint reads version {VERSION}"
+            )
         point = np.array(data["input"], np.float64).astype(format_of(data["dtype"]).name)
         if not np.isfinite(point).all():
             raise ValueError("its input is not finite")

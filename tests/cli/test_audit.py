@@ -69,6 +69,7 @@ def test_a_stored_witness_of_version_1_replays(absint, tmp_path):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 99', "version 99"),
+        ('"version": 1', '"version": "1"', "version '1'"),
         ('"absint.witness"', '"other"', "format"),
         ('"triggered"', '"other"', "lacks 'triggered'"),
         ('"layer": 0', '"layer": 7', "another model"),
