@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,9 @@ import jax
 import pytest
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# JAX's caches hold millions of objects, which every full collection would walk.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

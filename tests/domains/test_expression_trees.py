@@ -16,6 +16,11 @@ from tests.oracles.floats import assert_between, assert_contains
 from tests.oracles.trees import FORMATS, Machine, every_dot, every_sum, machines, network_extremes
 
 CASES = 48
+# The verifier computes in float32 for the narrower types too, so LLVM has nothing new to do there.
+DTYPES = [
+    pytest.param(name, marks=[pytest.mark.unoptimised] * (bits < 24))
+    for name, (bits, _) in FORMATS.items()
+]
 
 
 def draw(dtype, shape, seed, scales=1.0):
@@ -86,7 +91,7 @@ def enumerated_sums(dtype, size):
     return (x, w, b), expected
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_small_sums(sound, dtype):
     for size in ("ordinary", "underflow"):
         operands, expected = enumerated_sums(dtype, size)
@@ -141,7 +146,7 @@ def enumerated_networks(dtype):
     return operands, np.array(ends, object).transpose(1, 3, 0, 2)
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_small_networks(sound, dtype):
     operands, expected = enumerated_networks(dtype)
     out = bound_each(lambda x, w1, b1, w2, b2: w2 @ jax.nn.relu(w1 @ x + b1) + b2, sound, *operands)
@@ -149,7 +154,7 @@ def test_small_networks(sound, dtype):
     assert np.isfinite(out.width).all()
 
 
-@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("dtype", DTYPES)
 def test_sums_near_overflow_give_infinite_ends_or_the_nan_flag(sound, dtype):
     largest = float(ml_dtypes.finfo(dtype).max)
     x = (np.random.default_rng(0).uniform(-0.9, 0.9, (CASES, 4)) * largest).astype(dtype)
