@@ -15,6 +15,7 @@ from absint.testing.evaluation import Evaluation
 from absint.testing.machine import Machine
 from absint.testing.trials import Trials
 from absint.verification.bounds import bounds
+from absint.verification.compilation import cached_jit
 from absint.verification.tracing import Traced, trace
 
 
@@ -27,7 +28,7 @@ def bound_trials(function: Callable[..., Array], domain: Domain, trials: Trials)
     return Box(lower.astype(np.float64), upper.astype(np.float64), maybe_nan)
 
 
-@jax.jit(static_argnums=(0, 1))
+@cached_jit(static=2)
 def _bound(function: Callable[..., Array], domain: Domain, *arrays: Any) -> Box:
     def one(lower: Array, upper: Array, weights: tuple[Array, ...]) -> Box:
         return bounds(function, Box(lower, upper), *weights, domain=domain, dtype=lower.dtype)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from absint.verification.compilation import cached
 from absint.verification.examples import Example, Examples
 from absint.verification.propagation import Analysis
 
@@ -70,8 +71,9 @@ class Batches:
                 analysis = replace(analysis, domain=replace(analysis.domain, workspace=workspace))
             leaves, structure = jax.tree.flatten(examples.take(np.zeros(0, int)))
             shapes = tuple(((each * mesh.size, *x.shape[1:]), x.dtype) for x in leaves)
+            job = kernel, analysis, mesh, structure, shapes
             with analysis.scope():
-                compiled, needed = _compiled(kernel, analysis, mesh, structure, shapes)
+                compiled, needed = cached(job, partial(_compile, *job))
             if needed <= limit:
                 return cls(analysis, examples, each * mesh.size, mesh, compiled)
             if (chunk_size or each == 1) and (workspace == 1 or not analysis.domain.relational):
@@ -110,8 +112,7 @@ class Batches:
         )
 
 
-@lru_cache(maxsize=64)
-def _compiled(
+def _compile(
     kernel: Kernel, analysis: Analysis, mesh: Mesh, structure: Any, shapes: tuple
 ) -> tuple[Any, int]:
     """The executable, and the bytes that it needs on each device."""

@@ -11,6 +11,7 @@ from absint.contract.domain import Domain
 from absint.contract.relaxation import unbounded_where
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert, is_traced
+from absint.verification.compilation import cached_jit
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.specification import weighted
 from absint.verification.tracing import chosen_domain, trace_for
@@ -58,7 +59,7 @@ def _checked_rows(spec: Any, analysis: Analysis) -> Box:
     return Box(convert(spec, analysis.reported, -1), convert(spec, analysis.reported, 1))
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def _bounds(
     analysis: Analysis, inputs: list[Any], invalid: Any, rows: Box | None
 ) -> tuple[list[Box], Array, Array]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,6 +12,7 @@ from absint.contract.operations import Elementwise, Operation, Role
 from absint.contract.program import Program
 from absint.contract.relaxation import Kink, unbounded_where
 from absint.numerics.box import Box
+from absint.verification.compilation import cached_jit
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.tracing import chosen_domain, trace_for
 
@@ -57,7 +57,7 @@ def _shown(program: Program) -> list[tuple[Operation, Any]]:
     return [(operation, x) for operation, x in pairs if x.role != Role.EXACT]
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def _inside(analysis: Analysis, inputs: list[Any], invalid: Any) -> tuple[list, list, Array]:
     outputs, nan_weights = analysis.run(inputs), holds_nan(inputs)
     invalid = outputs.void | nan_weights | jnp.any(invalid)

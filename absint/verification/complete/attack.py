@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from absint.numerics.box import Box
+from absint.verification.compilation import cached_jit
 from absint.verification.complete.problem import Clock, Model, Problem, Spec
 from absint.verification.propagation import Analysis
 
@@ -79,12 +80,12 @@ class Attack:
                 raise Found(x, z)
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def _execute(analysis: Analysis, weights: list[Array], x: Array) -> Array:
     return analysis.program(x, *weights)[0].ravel()
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def _descend(
     analysis: Analysis,
     weights: list[Array],
@@ -96,7 +97,7 @@ def _descend(
     sizes: Array,
 ) -> _Points:
     def loss(x: Array, clause: Array) -> Array:
-        z = _execute(analysis, weights, x).astype(spec.rows.lower.dtype)
+        z = analysis.program(x, *weights)[0].ravel().astype(spec.rows.lower.dtype)
         values = jnp.matmul(spec.rows.lower, z, precision="highest") + spec.offsets.lower
         return jnp.where(clause, values, -jnp.inf).max()
 

@@ -11,6 +11,7 @@ from jax import Array
 from absint.domains.linear.subproblems import highest, shares_of_inputs
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert
+from absint.verification.compilation import cached_jit
 from absint.verification.complete import stack
 from absint.verification.complete.attack import Attack
 from absint.verification.complete.problem import (
@@ -109,7 +110,7 @@ class InputSplitting:
         return Box(lows, highs).map(lambda x: x.reshape(-1, *parents.box.lower.shape[1:]))
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def _bound_boxes(analysis: Analysis, weights: list[Array], boxes: Box, spec: Spec) -> tuple:
     """For each box and constraint: bounds, the inputs' shares in them, and the worst corner."""
 

@@ -14,6 +14,7 @@ from absint.domains import FPSound
 from absint.domains.linear.subproblems import Batch, Guided, Layer, Notes
 from absint.numerics.arithmetic import pin
 from absint.numerics.box import Box
+from absint.verification.compilation import cached_jit
 from absint.verification.complete.problem import Spec, constraints_of
 from absint.verification.propagation import Analysis
 
@@ -98,7 +99,7 @@ def layout_of(analysis: Analysis, constraints: int) -> Layout:
     return found[0]
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def run_tasks(
     analysis: Analysis,
     weights: list[Array],
@@ -133,7 +134,7 @@ def run_tasks(
     return Results(upper, flat.astype(np.float32), candidates, scores, units, corners), shared
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def bound_layers(analysis: Analysis, weights: list[Array], box: Box, spec: Spec, known: Box) -> Box:
     """Bound all neurons at once. It takes longer to compile, but a convolution's share rows."""
     return _batch(analysis, weights, box, spec, Notes(known, runs_passes=True), None)[0].neurons(
