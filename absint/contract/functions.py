@@ -40,9 +40,10 @@ class Reciprocal(Function):
     def deployed(
         self, box: Box, number_format: FloatFormat, deployment: Deployment, arithmetic: Arithmetic
     ) -> tuple[Box, Array | None]:
-        image = self.image(box, arithmetic)
-        relative = 3 * number_format.epsilon
-        error = arithmetic.up(image.magnitude * relative + deployment.underflow(number_format), 2)
+        image, unit = self.image(box, arithmetic), number_format.epsilon
+        relative, absolute = deployment.allowance(self.name, number_format)
+        floor = absolute * unit + deployment.underflow(number_format)
+        error = arithmetic.up(image.magnitude * (relative * unit) + floor, 3)
         return arithmetic.widen(image, error), error
 
 

@@ -1,11 +1,12 @@
 """How far runtimes may be off in an elementary function. These are measured, not proved.
 
 `python -m benchmarks.functions` measures them, and docs/functions.md has the results.
+GPUs and TPUs follow the errors that JAX publishes in its docs/accuracy.md.
 """
 
 from typing import NamedTuple
 
-from absint.numerics.formats import FLOAT64, FloatFormat
+from absint.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FloatFormat
 
 
 class Allowance(NamedTuple):
@@ -38,7 +39,79 @@ FLOAT64_ALLOWANCES = ALLOWANCES | {
     "sin": Allowance(12, 6),
     "cos": Allowance(12, 6),
 }
+RECIPROCAL_ALLOWANCE = Allowance(3)
+"""A GPU's approximate division is off by up to 2 ulp."""
+
+FUNCTION_NAMES = (*ALLOWANCES, "reciprocal")
+
+
+class Ulps(NamedTuple):
+    """The largest error that JAX publishes for each format. One ulp is at most μ · |f(x)|."""
+
+    bfloat16: float
+    float16: float
+    float32: float
+    float64: float = 0.0
+
+
+GPU_ULPS = {
+    "exp": Ulps(1, 1, 2, 1.5),
+    "expm1": Ulps(0.5, 1, 1.5, 1.5),
+    "log": Ulps(0.5, 1, 1, 1.5),
+    "log1p": Ulps(0.5, 1, 1, 1.5),
+    "tanh": Ulps(0.5, 0.5, 5.5, 3.5),
+    "logistic": Ulps(2.5, 2, 4, 4.5),
+    "erf": Ulps(0.5, 1, 6.5, 2.5),
+    "erfc": Ulps(0.5, 1, 66.5, 350),
+    "atan": Ulps(0.5, 1, 1.5, 2.5),
+    "sqrt": Ulps(0.5, 0.5, 1, 0.5),
+    "rsqrt": Ulps(0.5, 0.5, 2, 1.5),
+    "sin": Ulps(0.5, 1, 1.5, 2.5),
+    "cos": Ulps(0.5, 1, 2, 1.5),
+    "reciprocal": Ulps(0.5, 0.5, 1, 0.5),
+}
+"""On NVIDIA's H100 and B200."""
+
+TPU_ULPS = {
+    "exp": Ulps(1, 1, 116),
+    "expm1": Ulps(1, 1, 1772),
+    "log": Ulps(1, 1, 4030.5),
+    "log1p": Ulps(1, 1, 4034),
+    "tanh": Ulps(0.5, 1, 1365.5),
+    "logistic": Ulps(63, 1, 243),
+    "erf": Ulps(0.5, 1, 8.5),
+    "erfc": Ulps(0.5, 1, 157),
+    "atan": Ulps(0.5, 1, 2.5),
+    "sqrt": Ulps(0.5, 1, 3),
+    "rsqrt": Ulps(0.5, 0.5, 2.5),
+    "sin": Ulps(1, 1, 3.5),
+    "cos": Ulps(0.5, 1, 3.5),
+    "reciprocal": Ulps(1, 0.5, 198),
+}
+"""The worst of the generations from v2 to 7x. None of them has float64."""
 
 
 def allowance_for(function: str, number_format: FloatFormat) -> Allowance:
+    """The allowance on a CPU."""
+    if function == "reciprocal":
+        return RECIPROCAL_ALLOWANCE
     return (FLOAT64_ALLOWANCES if number_format == FLOAT64 else ALLOWANCES)[function]
+
+
+def published_allowance(ulps: Ulps, function: str, number_format: FloatFormat) -> Allowance:
+    """The allowance on a CPU, raised to cover these errors too."""
+    # Other formats, such as TF32, only hold results that were computed in float32.
+    error = getattr(ulps, number_format.name, ulps.float32)
+    measured = allowance_for(function, number_format)
+    return Allowance(max(measured.relative, SAFETY_FACTOR * error), measured.absolute)
+
+
+def tpu_allowances() -> dict[str, Allowance]:
+    """As `Deployment.allowances` takes them. In 16 bits, float32's would be far too large."""
+    found = {}
+    for function, ulps in TPU_ULPS.items():
+        found[function] = published_allowance(ulps, function, FLOAT32)
+        for narrow in (FLOAT16, BFLOAT16):
+            if (allowance := published_allowance(ulps, function, narrow)) != found[function]:
+                found[f"{function}:{narrow.name}"] = allowance
+    return found

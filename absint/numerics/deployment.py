@@ -7,7 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 
-from absint.numerics.allowances import ALLOWANCES, Allowance
+from absint.numerics.allowances import (
+    FUNCTION_NAMES,
+    GPU_ULPS,
+    Allowance,
+    allowance_for,
+    published_allowance,
+    tpu_allowances,
+)
 from absint.numerics.formats import FLOAT16, FLOAT32, FORMATS, TF32, FloatFormat, format_of
 
 
@@ -40,6 +47,7 @@ class Deployment:
     """
 
     name: str = ""
+    """What reports call it. Under the name "tpu", allowances that aren't given are a TPU's."""
     operand: str | None = None
     """Matrix products and convolutions may round their operands to this format."""
     accumulator: str | None = None
@@ -53,9 +61,10 @@ class Deployment:
     passes: int = 1
     """Matrix units may split each product into this many partial products."""
     backend: Literal["cpu", "gpu"] | None = None
-    """Whose defaults the products follow. None is the current JAX backend."""
+    """Whose products and elementary functions to expect. None is the current JAX backend."""
     allowances: Mapping[str, Allowance] | tuple[tuple[str, Allowance], ...] = ()
-    """Errors of elementary functions, by name, in place of the measured ones."""
+    """Errors of elementary functions and of "reciprocal", in place of the backend's. A key is a
+    name, such as "exp", or a name and a format, such as "exp:float16", which takes precedence."""
 
     def __post_init__(self) -> None:
         for role in ("operand", "accumulator", "result"):
@@ -67,15 +76,13 @@ class Deployment:
             raise ValueError(f"`backend` must be 'cpu', 'gpu' or None, not {self.backend!r}.")
         if not self.passes >= 1:
             raise ValueError(f"`passes` must be at least 1, not {self.passes}.")
-        pairs = tuple(sorted((k, Allowance(*v)) for k, v in dict(self.allowances).items()))
-        for function, allowance in pairs:
-            if function not in ALLOWANCES:
-                raise ValueError(
-                    f"`{function}` has no allowance. These do: {', '.join(ALLOWANCES)}."
-                )
-            if not all(0 <= part < math.inf for part in allowance):
-                raise ValueError(f"The allowance for `{function}` must be finite and not negative.")
-        object.__setattr__(self, "allowances", pairs)
+        given = {key: _checked_allowance(key, x) for key, x in dict(self.allowances).items()}
+        if self.name == "tpu":
+            # A report must not say "tpu" of a CPU's functions, as it would after `replace` or for
+            # a stored deployment that lists none.
+            rest = {k: x for k, x in tpu_allowances().items() if k.partition(":")[0] not in given}
+            given = rest | given
+        object.__setattr__(self, "allowances", tuple(sorted(given.items())))
 
     @classmethod
     def preset(cls, name: str) -> "Deployment":
@@ -88,6 +95,16 @@ class Deployment:
         if self.name and PRESETS.get(self.name, self) == self:
             return self.name
         return f"default ({jax.default_backend()})" if self == Deployment() else repr(self)
+
+    def allowance(self, function: str, number_format: FloatFormat) -> Allowance:
+        """How far an elementary function, or "reciprocal", may be off in this format."""
+        own = dict(self.allowances)
+        for key in (f"{function}:{number_format.name}", function):
+            if key in own:
+                return own[key]
+        if (self.backend or jax.default_backend()) == "gpu":
+            return published_allowance(GPU_ULPS[function], function, number_format)
+        return allowance_for(function, number_format)
 
     def storage(self, dtype: Any) -> FloatFormat:
         """The narrowest format in which a value traced as `dtype` may be kept."""
@@ -133,6 +150,24 @@ def chosen_deployment(deployment: Any) -> Deployment:
     if not isinstance(deployment, Deployment):
         raise TypeError(f"`deployment` must be a Deployment or a name, not {deployment!r}.")
     return deployment
+
+
+def _checked_allowance(key: str, parts: Any) -> Allowance:
+    function, colon, number_format = str(key).partition(":")
+    if function not in FUNCTION_NAMES:
+        raise ValueError(f"`{function}` has no allowance. These do: {', '.join(FUNCTION_NAMES)}.")
+    if colon and number_format not in FORMATS:
+        raise ValueError(f"The format in `{key}` must be one of {', '.join(FORMATS)}.")
+    try:
+        allowance = Allowance(*parts)
+        valid = all(0 <= part < math.inf for part in allowance)
+    except TypeError:
+        raise TypeError(
+            f"The allowance for `{key}` must be numbers (relative, absolute), not {parts!r}."
+        ) from None
+    if not valid:
+        raise ValueError(f"The allowance for `{key}` must be finite and not negative.")
+    return allowance
 
 
 def _format(name: str | None) -> FloatFormat | None:

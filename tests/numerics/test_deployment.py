@@ -50,6 +50,8 @@ def test_a_gpu_narrows_float32_operands_unless_told_not_to(backend, highest, bit
         ({"backend": "fpga"}, "backend"),
         ({"passes": 0}, "passes"),
         ({"allowances": {"exp": (-1, 0)}}, "exp"),
+        ({"allowances": {"cosh": (1, 0)}}, "cosh"),
+        ({"allowances": {"exp:float8": (1, 0)}}, "exp:float8"),
     ],
 )
 def test_a_bad_setting_is_named(setting, cause):
