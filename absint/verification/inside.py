@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from absint.contract.domain import Domain
@@ -30,7 +32,8 @@ class Intermediate:
 
     def __str__(self) -> str:
         unstable = "" if self.unstable is None else f", {self.unstable} unstable"
-        width = jnp.max(self.box.width, initial=0)
+        # JAX would compile this for each shape, and keep the code.
+        width = np.max(jax.device_get(self.box).width, initial=0)
         shape = list(self.box.lower.shape)
         return f"{self.source}: {self.primitive} {shape}, width up to {width:.4g}{unstable}"
 

@@ -111,7 +111,7 @@ def escapes_of_tensor_cores(shared_data, names, dtype, deployment):
     return counts
 
 
-# Nothing is narrowed or flushed, so only the model of the accumulation can cover these results.
+# Every preset that truncates allows more than this.
 TRUNCATING = Deployment(backend="cpu", truncating=True, rounding="nearest", flush_subnormals=False)
 RECORDINGS = [
     "V100_fp16",

@@ -15,6 +15,7 @@ from absint.domains.linear.subproblems import Batch, Guided, Layer, Notes
 from absint.numerics.arithmetic import pin
 from absint.numerics.box import Box
 from absint.verification.compilation import cached_jit
+from absint.verification.complete.constants import Constants, WithConstants
 from absint.verification.complete.problem import Spec, constraints_of
 from absint.verification.propagation import Analysis
 
@@ -62,16 +63,22 @@ class Layout(NamedTuple):
     parameters: int
 
 
+def _domain(analysis: Analysis, notes: Notes, constants: Constants | None) -> WithConstants:
+    assert isinstance(analysis.domain, FPSound)
+    inner, deployment = Guided(notes=notes), analysis.domain.deployment
+    return WithConstants(inner, deployment=deployment, program=analysis.program, given=constants)
+
+
 def _batch(
     analysis: Analysis,
     weights: list[Array],
+    constants: Constants | None,
     box: Box,
     spec: Spec,
     notes: Notes,
     tasks: Tasks | None,
 ) -> tuple[Batch, Array, Any]:
-    assert isinstance(analysis.domain, FPSound)
-    domain = FPSound(Guided(notes=notes), deployment=analysis.domain.deployment)
+    domain = _domain(analysis, notes, constants)
     target, finite, leaf = constraints_of(replace(analysis, domain=domain), weights, box, spec)
     # One spare neuron keeps the arrays from being empty.
     count = max((x.stop for x in notes.layers.values()), default=0) + 1
@@ -88,7 +95,7 @@ def layout_of(analysis: Analysis, constraints: int) -> Layout:
     found = []
 
     def note(weights: list[Array], box: Box, spec: Spec) -> None:
-        batch, _, _ = _batch(analysis, weights, box, spec, Notes(None), None)
+        batch, _, _ = _batch(analysis, weights, None, box, spec, Notes(None), None)
         size = sum(x.size for x in jax.tree.leaves(batch.start()))
         found.append(Layout(tuple(batch.layers.values()), len(batch.splits), size))
 
@@ -100,9 +107,18 @@ def layout_of(analysis: Analysis, constraints: int) -> Layout:
 
 
 @cached_jit()
+def ideal_constants(analysis: Analysis, weights: list[Array], box: Box) -> Constants:
+    """They don't depend on the box, so XLA drops all that does."""
+    domain = _domain(analysis, Notes(None), None)
+    replace(analysis, domain=domain).run([box, *weights])
+    return domain.computed
+
+
+@cached_jit()
 def run_tasks(
     analysis: Analysis,
     weights: list[Array],
+    constants: Constants,
     box: Box,
     spec: Spec,
     known: Box,
@@ -110,7 +126,7 @@ def run_tasks(
     steps: Array,
     rate: Array,
 ) -> tuple[Results, Shared]:
-    batch, finite, leaf = _batch(analysis, weights, box, spec, Notes(known), tasks)
+    batch, finite, leaf = _batch(analysis, weights, constants, box, spec, Notes(known), tasks)
     structure: Any
     likes, structure = jax.tree.flatten(batch.start())
     cuts = np.cumsum([math.prod(x.shape[:-1]) for x in likes])[:-1]
@@ -135,8 +151,13 @@ def run_tasks(
 
 
 @cached_jit()
-def bound_layers(analysis: Analysis, weights: list[Array], box: Box, spec: Spec, known: Box) -> Box:
+def bound_layers(
+    analysis: Analysis, weights: list[Array], constants: Constants, box: Box, spec: Spec, known: Box
+) -> Box:
     """Bound all neurons at once. It takes longer to compile, but a convolution's share rows."""
-    return _batch(analysis, weights, box, spec, Notes(known, runs_passes=True), None)[0].neurons(
-        known
-    )
+    notes = Notes(known, runs_passes=True)
+    batch, _, _ = _batch(analysis, weights, constants, box, spec, notes, None)
+    expected = layout_of(analysis, len(spec.offsets.lower)).layers
+    if [(x.start, x.stop) for x in batch.layers.values()] != [(x.start, x.stop) for x in expected]:
+        raise RuntimeError("Two passes over one model number its neurons differently.")
+    return batch.neurons(known)

@@ -6,13 +6,16 @@ import time
 import jax
 import numpy as np
 
+from absint.contract.operations import Role
 from absint.numerics.box import Box
 from absint.verification.complete import stack
+from absint.verification.complete.constants import Constants
 from absint.verification.complete.kernel import (
     Results,
     Shared,
     Tasks,
     bound_layers,
+    ideal_constants,
     layout_of,
     run_tasks,
 )
@@ -24,6 +27,14 @@ MOST_BOUNDED_APART = 5000
 ROOT_STEPS, ROOT_RATE = 20, 0.5
 
 
+def _constants(model: Model, box: Box) -> Constants:
+    """They stay on the device, as the weights do. Most models have none, and compile nothing."""
+    outputs = (x for operation in model.analysis.program.operations for x in operation.outputs)
+    if all(x.role != Role.CONSTANT for x in outputs):
+        return {}
+    return model.analysis.call(ideal_constants, model.weights, box)
+
+
 class Relaxation:
     def __init__(self, model: Model, problem: Problem, box: Box, clock: Clock) -> None:
         self.model, self.problem, self.box, self.clock = model, problem, box, clock
@@ -31,6 +42,7 @@ class Relaxation:
         self.batch = int(np.clip(NUMBERS_AT_ONCE // self.layout.neurons // 16 * 16, 32, 64))
         ends = np.full(self.layout.neurons, np.inf, model.analysis.working)
         self.known = Box(-ends, ends)
+        self.constants = _constants(model, box)
         self.shared: Shared
         """From the last call."""
         self.seconds_per_step = math.inf
@@ -48,7 +60,7 @@ class Relaxation:
             some, began = stack.select(tasks, slice(start, start + self.batch)), time.monotonic()
             arrays = self.box, self.problem.spec, self.known, stack.padded(some, self.batch)
             results, self.shared = self.model.call(
-                run_tasks, *arrays, np.int32(steps), np.float32(rate)
+                run_tasks, self.constants, *arrays, np.int32(steps), np.float32(rate)
             )
             if steps:
                 self.seconds_per_step = (time.monotonic() - began) / steps
@@ -60,7 +72,8 @@ class Relaxation:
         loose = [x for x in self.layout.layers if x.is_loose]
         if not steps and sum(x.stop - x.start for x in loose) > MOST_BOUNDED_APART:
             self.clock.check()
-            found = self.model.call(bound_layers, self.box, self.problem.spec, self.known)
+            arrays = self.constants, self.box, self.problem.spec, self.known
+            found = self.model.call(bound_layers, *arrays)
             self.known = jax.tree.map(np.array, found)
             return
         for layer in loose:

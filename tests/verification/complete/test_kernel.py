@@ -3,10 +3,14 @@
 import itertools
 from fractions import Fraction
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.nn import relu, softmax
 
+from absint.contract.operations import Known
+from absint.domains.sound.rules import Rules, _with_slack
+from absint.domains.sound.value import Tracked
 from absint.frontends import parse_vnnlib
 from absint.verification.complete import stack
 from absint.verification.complete.decision import _posed
@@ -69,3 +73,34 @@ def test_tightening_the_logits_of_a_softmax_cuts_off_no_point():
     relaxation.tighten()
     box, ends = relaxation.constraints(), [f(np.float32([x, x]))[1] for x in (-1, 1)]
     assert ends[0] - 0.5 < box.lower[0] <= ends[0] < ends[1] <= box.upper[0]
+
+
+def test_passes_that_round_a_constant_differently_share_valid_bounds(monkeypatch):
+    """Any float serves as the ideal value of a constant. Here one executable takes a far one."""
+    apply, shifted = Rules.apply, []
+
+    def apply_with_other_roundings(self, operation, operands):
+        result = apply(self, operation, operands)
+        if not isinstance(result.ideal, Known):
+            return result
+        shifted.append(operation)
+        ideal = Known(result.ideal.value + 0.5, result.ideal.working_dtype)
+        return Tracked(ideal, _with_slack(result.state, jnp.full_like(ideal.value, 0.501)))
+
+    def f(x):
+        bias = jnp.sum(np.float32([[1, 2]]), axis=1)
+        return relu(np.float32([[1, 1]]) @ relu(x) + bias)
+
+    names = "".join(f"(declare-const {name} Real)" for name in ("X_0", "X_1", "Y_0"))
+    query = parse_vnnlib(names + "(assert (and (<= -1 X_0 1) (<= -1 X_1 1) (<= Y_0 0)))")
+    model, (problem,) = _posed(f, query, "default")
+    relaxation = Relaxation(model, problem, problem.outer, Clock(np.inf))
+    with monkeypatch.context() as patch:
+        patch.setattr("absint.verification.complete.relaxation.MOST_BOUNDED_APART", -1)
+        patch.setattr(Rules, "apply", apply_with_other_roundings)
+        relaxation.tighten()
+    assert shifted
+    # The sum before the last ReLU takes every value from 3 to 5.
+    assert relaxation.known.lower[2] <= 3 < 5 <= relaxation.known.upper[2]
+    box = relaxation.constraints()
+    assert box.lower[0] <= 3 < 5 <= box.upper[0] < 5.01
