@@ -15,6 +15,7 @@ from absint.verification.inside import intermediate_bounds
 from absint.verification.radius import certified_radius
 from absint.verification.report import RobustnessReport, Status
 from absint.verification.robustness import verify_robustness
+from absint.verification.veto.panel import VetoError
 
 __all__ = [
     "Answer",
@@ -27,6 +28,7 @@ __all__ = [
     "RobustnessReport",
     "Status",
     "UnsupportedPrimitiveError",
+    "VetoError",
     "Witness",
     "audit",
     "bounds",

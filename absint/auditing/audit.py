@@ -16,11 +16,15 @@ from absint.auditing.witness import Witness
 from absint.domains import FPSoundZonotope, Zonotope
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment, chosen_deployment
+from absint.verification.compilation import cached_jit
 from absint.verification.examples import Example, Examples
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.robustness import trace_classifier
-from absint.verification.specification import margin_of
+from absint.verification.specification import LogitBounds, bound_logits
 from absint.verification.tracing import Traced
+from absint.verification.veto.function import OwnFunction
+from absint.verification.veto.logits import check_examples
+from absint.verification.veto.panel import Panel, Runtime
 
 SEARCHED_EXAMPLES = 8
 """Suspects and witnesses are sought at this many examples, those with the lowest margins."""
@@ -42,17 +46,33 @@ def audit(
 ) -> AuditReport:
     """Check whether the class of any input, or of a point within `eps`, depends on rounding.
 
-    `f` maps one example to its logits. The other arguments are as for `verify_robustness`.
+    `f` maps one example to its logits. The other arguments are as for `verify_robustness`, and
+    so is the `VetoError` if `f` itself contradicts the bounds.
     """
     target = chosen_deployment(deployment)
-    examples = Examples.checked(f, inputs, np.zeros(np.shape(inputs)[:1]), eps, clip, dtype)
+    return audit_examples(f, unlabelled(f, inputs, eps, clip, dtype), target, progress)
+
+
+def unlabelled(f: Any, inputs: Any, eps: Any, clip: Any, dtype: Any = None) -> Examples:
+    return Examples.checked(f, inputs, np.zeros(np.shape(inputs)[:1]), eps, clip, dtype)
+
+
+def audit_examples(
+    f: Callable[[Array], Array],
+    examples: Examples,
+    target: Deployment,
+    progress: Callable[[int], object] | None,
+    others: Sequence[Runtime] = (),
+) -> AuditReport:
+    """`audit`, where the `others` have a veto too."""
     domain = FPSoundZonotope(deployment=target)
     traced = trace_classifier(f, examples, domain)
     traced = replace(traced, inputs=jax.device_put(traced.inputs))
     refuse_nan(holds_nan(traced.inputs))
     sound = Analysis.of(traced.program, domain)
     job = _Audit(traced, examples, target, sound)
-    predicted, margins, widths = job.survey(sound, progress)
+    panel = Panel.of(sound, [OwnFunction(f), *others])
+    predicted, margins, widths = job.survey(sound, panel, progress)
     has_width = bool(examples.eps.any())
     plain = Analysis.of(traced.program, Zonotope())
     real = job.survey(plain)[2] if has_width else np.zeros_like(widths)
@@ -68,6 +88,8 @@ def audit(
         _region(examples),
         examples.dtype.name,
         str(target),
+        runtimes=panel.names,
+        not_asked=panel.not_asked,
     )
 
 
@@ -88,19 +110,26 @@ class _Audit:
     deployment: Deployment
     sound: Analysis
 
-    def bound(self, analysis: Analysis, example: int) -> tuple[Any, Any, list[Box]]:
+    def bound(self, analysis: Analysis, example: int) -> tuple[LogitBounds, list[Box]]:
         found = analysis.call(_bound_layers, self.traced.inputs[1:], self.examples.take(example))
         return jax.device_get(found)
 
     def survey(
-        self, analysis: Analysis, progress: Callable[[int], object] | None = None
+        self,
+        analysis: Analysis,
+        panel: Panel | None = None,
+        progress: Callable[[int], object] | None = None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each example's class and the margin of that class, and each layer's largest width."""
         rows = []
         for example in range(len(self.examples.inputs)):
-            predicted, margin, boxes = self.bound(analysis, example)
+            bounds, boxes = self.bound(analysis, example)
+            if panel is not None:
+                stacked = jax.tree.map(lambda x: x[None], bounds)
+                check_examples(panel, self.examples, np.array([example]), stacked)
             with np.errstate(over="ignore"):
-                rows.append((predicted, margin, [box.width.max(initial=0) for box in boxes]))
+                widest = [box.width.max(initial=0) for box in boxes]
+            rows.append((bounds.label, bounds.margin, widest))
             if progress is not None:
                 progress(1)
         classes, margins, widths = map(np.array, zip(*rows, strict=True))
@@ -124,7 +153,7 @@ class _Audit:
     def describe(self, lead: _Lead) -> Suspect:
         layer, element = lead.neuron
         operation = layers_of(self.traced.program)[layer]
-        box = self.bound(self.sound, lead.example)[2][layer]
+        box = self.bound(self.sound, lead.example)[1][layer]
         terms = terms_of(self.traced, lead.point, layer)[element]
         order = np.argsort(-np.abs(terms), kind="stable")
         listed = [at for sign in (1, -1) for at in order[sign * terms[order] > 0][:LISTED_TERMS]]
@@ -152,16 +181,16 @@ class _Audit:
         return None
 
 
-@jax.jit(static_argnums=0)
+@cached_jit()
 def _bound_layers(
     analysis: Analysis, weights: list[Array], example: Example
-) -> tuple[Array, Array, list[Box]]:
-    """The class on this machine, a bound on its margin, and bounds on every layer."""
+) -> tuple[LogitBounds, list[Box]]:
+    """Bounds on the logits, with the class on this machine as the label, and on every layer."""
     predicted = lax.argmax(analysis.program(example.point, *weights)[0].ravel(), 0, np.int32)
     outputs = analysis.run([example.region, *weights])
-    margin, _ = margin_of(analysis, outputs, predicted)
+    bounds = bound_logits(analysis, outputs, predicted)
     layers = [analysis.bound(outputs.each[x.output]) for x in layers_of(analysis.program)]
-    return predicted, margin, layers
+    return bounds, layers
 
 
 def _probes(examples: Examples, row: int) -> list[np.ndarray]:

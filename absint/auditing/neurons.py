@@ -16,6 +16,7 @@ from absint.contract.operations import Add, Move, Operation, Product, Sum, Varia
 from absint.contract.program import Program, execute
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import format_of, is_float
+from absint.verification.compilation import cached_jit
 
 CANDIDATES = 16
 """How many neurons of a layer each of three criteria puts forward for a trial."""
@@ -111,7 +112,7 @@ def _shifted(program: Program, inputs: Sequence[Array], shifts: dict[Variable, A
     return output.ravel().astype(jnp.promote_types(output.dtype, jnp.float32))
 
 
-@jax.jit(static_argnums=(0, 1))
+@cached_jit(static=2)
 def try_neurons(program: Program, deployment: Deployment, inputs: Sequence[Array]) -> list[Trial]:
     """For each layer, push its most promising neurons to the ends of their rounding error."""
     outputs = [x.output for x in layers_of(program)]

@@ -2,13 +2,14 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
 from absint.auditing.witness import Witness
+from absint.verification.veto.panel import runtimes_json, runtimes_text
 
 JSON_VERSION = 1
 PRINTED_SUSPECTS = 3
@@ -72,6 +73,10 @@ class AuditReport:
     """What a proof covers, in words."""
     dtype: str
     deployment: str
+    runtimes: tuple[str, ...] = ()
+    """Those that ran a point of every example's region, and kept within the bounds."""
+    not_asked: dict[str, str] = field(default_factory=dict)
+    """For each other runtime, why."""
 
     @property
     def finding(self) -> Finding:
@@ -88,6 +93,7 @@ class AuditReport:
             "region": self.region,
             "dtype": self.dtype,
             "deployment": self.deployment,
+            **runtimes_json(self.runtimes, self.not_asked),
             "stable": self.stable.tolist(),
             "predicted": self.predicted.tolist(),
             "suspects": _strict([vars(x) for x in self.suspects]),
@@ -112,6 +118,7 @@ class AuditReport:
                 f"Examples proved to keep their class: {self.stable.sum()} of {len(self.stable)},"
                 f"\n{scope},\nat {self.region}."
             )
+        lines += runtimes_text(self.runtimes, self.not_asked)
         if self.witness is not None:
             lines += ["", "One input has two classes:"]
             lines += [f"  {x.predicted}: {x}" for x in (self.witness.usual, self.witness.triggered)]

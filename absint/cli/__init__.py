@@ -15,7 +15,7 @@ from importlib.metadata import PackageNotFoundError, version
 import jax
 from platformdirs import user_cache_dir
 
-from absint import UnsupportedPrimitiveError
+from absint import UnsupportedPrimitiveError, VetoError
 from absint.cli import audit, demo, replay, robust, suite, verify
 from absint.cli.exit_codes import ExitCode
 from absint.verification.complete.solver import is_busy
@@ -61,7 +61,7 @@ def _run(arguments: argparse.Namespace) -> ExitCode:
         if arguments.traceback:
             traceback.print_exc()
         print(f"absint {arguments.command}: error: {error}", file=sys.stderr)
-        return ExitCode.BAD_INPUT
+        return ExitCode.VETOED if isinstance(error, VetoError) else ExitCode.BAD_INPUT
     except KeyboardInterrupt:
         print(f"absint {arguments.command}: interrupted", file=sys.stderr)
         return ExitCode.INTERRUPTED

@@ -7,10 +7,12 @@ import shlex
 import sys
 from pathlib import Path
 
-from absint import Finding, Witness, audit
+from absint import Deployment, Finding, Witness
+from absint.auditing.audit import audit_examples, unlabelled
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.verification.figures import figure_for
+from absint.verification.veto.session import OnnxSession
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,13 +39,13 @@ def run(arguments: argparse.Namespace) -> ExitCode:
         if not arguments.quiet:
             print(f"Auditing {arguments.model} ...", file=sys.stderr)
         with options.progress_bar(arguments, len(examples)) as bar:
-            report = audit(
+            clip = arguments.clip and tuple(arguments.clip)
+            report = audit_examples(
                 model,
-                examples,
-                arguments.eps,
-                clip=arguments.clip and tuple(arguments.clip),
-                deployment=arguments.deployment or "default",
+                unlabelled(model, examples, arguments.eps, clip),
+                Deployment.preset(arguments.deployment or "default"),
                 progress=bar.update,
+                others=[OnnxSession(arguments.model)],
             )
     path = report.witness and (arguments.witness or _default_path(report.witness))
     if arguments.json:

@@ -8,5 +8,6 @@ class ExitCode(IntEnum):
     FELL_SHORT = 1
     BAD_INPUT = 2  # argparse uses this one too.
     CRASHED = 3
+    VETOED = 4
     INTERRUPTED = 130
     BROKEN_PIPE = 141

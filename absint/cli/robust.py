@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,12 @@ from absint.cli.exit_codes import ExitCode
 from absint.cli.journal import Journal, Record, digest_of, opened_journal
 from absint.contract.domain import Domain
 from absint.frontends.onnx.function import OnnxFunction
+from absint.verification.complete.examples import LEAST_MARGIN
 from absint.verification.examples import Examples
 from absint.verification.report import RobustnessReport, Status, from_records, joined, records
 from absint.verification.robustness import reports
+from absint.verification.veto.function import OwnFunction
+from absint.verification.veto.session import OnnxSession
 
 JOURNAL_VERSION = 1
 LISTED_EXAMPLES = 10
@@ -104,12 +108,13 @@ def _verified(
             raise ValueError("The hosts were given different models, data or options.")
     with _resumed(arguments, question, total) as (journal, parts, done):
         if done == total:
-            return parts[0] if parts else None
+            return joined(parts) if parts else None
         if not arguments.quiet:
             print(f"Compiling {domain.name} for {arguments.model} ...", file=sys.stderr)
         with options.progress_bar(arguments, total, done=done) as bar:
             for part in reports(
                 *(model, examples, domain, arguments.attack, arguments.timeout, done),
+                others=[OnnxSession(arguments.model)],
                 chunk_size=arguments.chunk_size,
                 memory_limit=arguments.memory_limit,
                 devices=devices,
@@ -145,10 +150,23 @@ def _resumed(
 def _stored(path: Path, rows: list[Record], question: Record, total: int) -> list[RobustnessReport]:
     try:
         if [x["index"] for x in rows] == list(range(total))[: len(rows)]:
-            return [from_records(rows, question)] if rows else []
+            return [_as_resumed(from_records(rows, question), question)] if rows else []
     except (KeyError, TypeError, ValueError):
         pass
     raise ValueError(f"The results in {path} were edited. Name another --output, or delete it.")
+
+
+def _as_resumed(report: RobustnessReport, question: Record) -> RobustnessReport:
+    """Stored results, with what their records don't say."""
+    not_asked = {
+        name: f"{missed} of the results are from an earlier run that didn't ask it"
+        for name in (OwnFunction.name, OnnxSession.name)
+        if (missed := sum(name not in names for names in report.asked))
+    }
+    # A record without `proved_by` still shows a proof by branching, in its margin.
+    branched = report.verified & (report.margin == LEAST_MARGIN) & (question["timeout"] is not None)
+    searched = report.searched.union(branched.nonzero()[0].tolist())
+    return replace(report, not_asked=not_asked, searched=searched)
 
 
 def _question(

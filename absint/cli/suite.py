@@ -5,14 +5,15 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from absint import Answer, Deployment, verify
+from absint import Answer, Deployment, VetoError
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.cli.journal import Record, digest, opened_journal
 from absint.frontends import read_vnnlib
 from absint.frontends.instances import Instance, read_instances
-from absint.verification.complete.decision import DEFAULT_TIMEOUT, prepare
+from absint.verification.complete.decision import DEFAULT_TIMEOUT, decide, prepare
 from absint.verification.complete.solver import is_busy
+from absint.verification.veto.session import OnnxSession
 
 VERSION = 1
 
@@ -41,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> ExitCode:
     instances, counts = read_instances(arguments.instances), Counter[str]()
     options.check_output(arguments.output, arguments.instances)
+    vetoed = False
     header = {"format": "absint.suite", "version": VERSION}
     with (
         opened_journal(arguments.output, header) as journal,
@@ -55,13 +57,21 @@ def run(arguments: argparse.Namespace) -> ExitCode:
                 record = {"instance": asked} | _decide(asked, arguments)
                 journal.add(record)
             counts[record["answer"]] += 1
-            said = f"{record['seconds']:7.1f} s" if "seconds" in record else record["reason"]
+            vetoed |= "vetoed" in record
+            said = _remarks(record) if "seconds" in record else record["reason"]
             said += " (from an earlier run)" * (str(asked) in finished)
             bar.write(f"{record['answer']:<8}{instance.model}  {instance.property}  {said}")
             bar.update()
     summary = ", ".join(f"{counts[answer]} {answer}" for answer in (*Answer, "error"))
     print(f"{summary}. The results are in {arguments.output}.")
+    if vetoed:
+        return ExitCode.VETOED
     return ExitCode.FELL_SHORT if counts["error"] else ExitCode.FINISHED
+
+
+def _remarks(record: Record) -> str:
+    runtimes = ", ".join(map(str, record.get("runtimes", ()))) or "no runtime"
+    return f"{record['seconds']:7.1f} s  checked against {runtimes}"
 
 
 def _question(instance: Instance, arguments: argparse.Namespace) -> Record:
@@ -96,7 +106,10 @@ def _decide(asked: Record, arguments: argparse.Namespace) -> Record:
                 start = time.monotonic()
                 prepare(model, query, deployment)
                 compiling = time.monotonic() - start
-            decision = verify(model, query, timeout=asked["timeout"], deployment=deployment)
+            session = OnnxSession(folder / asked["model"])
+            decision = decide(model, query, asked["timeout"], deployment, others=[session])
+    except VetoError as error:
+        return {"answer": "error", "reason": str(error), "vetoed": True}
     except Exception as error:  # One instance must not end the list.
         kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
         return {"answer": "error", "reason": f"{kind}{error}"}

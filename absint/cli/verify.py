@@ -5,12 +5,12 @@ import json
 import time
 from pathlib import Path
 
-from absint import verify
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.frontends import read_vnnlib
 from absint.frontends.files import write_text
-from absint.verification.complete.decision import DEFAULT_TIMEOUT, prepare
+from absint.verification.complete.decision import DEFAULT_TIMEOUT, decide, prepare
+from absint.verification.veto.session import OnnxSession
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> ExitCode:
             prepare(model, query, deployment)
             return ExitCode.FINISHED
         left = max(arguments.timeout - (time.monotonic() - arguments.started), 0)
-        decision = verify(model, query, timeout=left, deployment=deployment)
+        decision = decide(model, query, left, deployment, others=[OnnxSession(arguments.model)])
     try:
         if arguments.result_file:
             write_text(arguments.result_file, decision.to_vnncomp())

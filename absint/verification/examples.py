@@ -81,7 +81,7 @@ class Examples:
             raise ValueError(f"In the ℓ{norm} norm, `eps` must be one number for each example.")
         return cls(inputs, labels.astype(np.int64), eps, limits, dtype, norm)
 
-    def inner(self, row: int) -> Box:
+    def inner(self, row: Any) -> Box:
         """Numbers of the model's type that are surely in an example's box. The ends may cross."""
         x, eps = self.inputs[row].astype(np.float64), self.eps[row].astype(np.float64)
         largest = format_of(self.dtype).largest
@@ -93,6 +93,26 @@ class Examples:
 
         low, high = (np.asarray(x[row], np.float64) for x in (self.limits.lower, self.limits.upper))
         return Box(end(-1, low), end(1, high))
+
+    def points(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A point of the model's type for each example, and whether its bounds cover that point.
+
+        It is in the region if any is. Otherwise it is the example rounded to nearest, which is in
+        the region as that is rounded outward. An example just outside its clip range may have none.
+        """
+        with np.errstate(over="ignore"):
+            points = self.inputs[rows].astype(self.dtype, copy=False)
+        low, high = self.limits.lower[rows], self.limits.upper[rows]
+        axes, covered = tuple(range(1, points.ndim)), np.ones(len(points), bool)
+        strays = ~((low <= points) & (points <= high) & np.isfinite(points)).all(axes)
+        if strays.any():
+            if self.norm is None:
+                box = self.inner(rows[strays])
+                moved = np.minimum(np.maximum(points[strays], box.lower), box.upper)
+                points[strays] = np.where(box.lower <= box.upper, moved, points[strays])
+            low, high = convert(low, self.dtype, -1), convert(high, self.dtype, 1)
+            covered = ((low <= points) & (points <= high)).all(axes)
+        return points, covered
 
     def take(self, rows: Any) -> Example:
         wide, x = jnp.promote_types(self.dtype, np.float32), self.inputs[rows]

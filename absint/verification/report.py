@@ -8,7 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from absint.verification.veto.panel import runtimes_json, runtimes_text
+
 JSON_VERSION = 1
+SEARCH_DOMAIN = "FPSoundCrown"
+"""What branch and bound proves with, whichever domain was chosen."""
 _COLUMNS = ("status", "margin", "labels", "predicted")
 
 
@@ -39,12 +43,25 @@ class RobustnessReport:
     predicted: np.ndarray
     """The class that the model gives the unperturbed example on this machine."""
     domain: str
+    """Whose proofs these are: the chosen domain's, those of `SEARCH_DOMAIN`, or both."""
     dtype: str
     """The input type of the deployed model."""
     deployment: str | None
     """The evaluations that the verdicts cover, or None for real arithmetic."""
     counterexamples: dict[int, np.ndarray] = field(default_factory=dict)
     """For the index of each falsified example, the input that shows it."""
+    searched: frozenset[int] = frozenset()
+    """The indices of the examples that branch and bound proved."""
+    asked: tuple[tuple[str, ...], ...] = ()
+    """For each example, the runtimes that ran it within its bounds. Empty if that isn't known."""
+    not_asked: dict[str, str] = field(default_factory=dict)
+    """For each runtime that wasn't asked about every example, why."""
+
+    @property
+    def runtimes(self) -> tuple[str, ...]:
+        """The runtimes that ran a point of every example's region, and kept within the bounds."""
+        kinds = set(self.asked)
+        return tuple(sorted(set.intersection(*map(set, kinds)))) if kinds else ()
 
     @property
     def verified(self) -> np.ndarray:
@@ -70,6 +87,7 @@ class RobustnessReport:
             "dtype": self.dtype,
             "deployment": self.deployment,
             "float_sound": self.float_sound,
+            **runtimes_json(self.runtimes, self.not_asked),
             "total": len(self.status),
             **{status.name.lower(): count for status, count in self.counts.items()},
             "examples": records(self),
@@ -85,15 +103,18 @@ class RobustnessReport:
             else f"Real arithmetic only: no guarantee for the model as it runs in {self.dtype}."
         )
         noun = "example" if total == 1 else "examples"
+        search = f"  proved by branch and bound with {SEARCH_DOMAIN}: {len(self.searched)}"
         return "\n".join(
             [
                 f"{self.domain} verified {verified} of {total} {noun}.",
+                *([search] if self.searched else []),
                 *(
                     f"  {status}: {count}"
                     for status, count in counts.items()
                     if count or status != Status.FALSIFIED
                 ),
                 guarantee,
+                *runtimes_text(self.runtimes, self.not_asked),
             ]
         )
 
@@ -102,6 +123,7 @@ def records(report: RobustnessReport, first: int = 0) -> list[dict[str, Any]]:
     """JSON data for each example, with indices from `first` on."""
     rows = zip(*(getattr(report, name).tolist() for name in _COLUMNS), strict=True)
     found = {at: x.astype(np.float64).tolist() for at, x in report.counterexamples.items()}
+    asked = report.asked or ((),) * len(report.status)
     return [
         {
             "index": first + at,
@@ -112,6 +134,8 @@ def records(report: RobustnessReport, first: int = 0) -> list[dict[str, Any]]:
             "margin": margin if math.isfinite(margin) else None,
         }
         | ({"counterexample": found[at]} if at in found else {})
+        | ({"proved_by": SEARCH_DOMAIN} if at in report.searched else {})
+        | ({"runtimes": list(asked[at])} if asked[at] else {})
         for at, (status, margin, label, predicted) in enumerate(rows)
     ]
 
@@ -128,21 +152,36 @@ def from_records(rows: Sequence[dict[str, Any]], scope: dict[str, Any]) -> Robus
         scope["dtype"],
         scope["deployment"],
         {at: np.array(x, scope["dtype"]) for at, x in found.items()},
+        searched=frozenset(at for at, x in enumerate(rows) if "proved_by" in x),
+        asked=tuple(tuple(map(str, x.get("runtimes", ()))) for x in rows),
     )
 
 
 def only(report: RobustnessReport, at: int) -> RobustnessReport:
     """A copy of one example's entries, without its counterexample."""
     columns = {name: getattr(report, name)[[at]] for name in _COLUMNS}
-    return replace(report, **columns, counterexamples={})
+    return replace(report, **columns, counterexamples={}, asked=report.asked[at : at + 1])
 
 
 def joined(parts: Sequence[RobustnessReport]) -> RobustnessReport:
-    """One report for consecutive runs of examples."""
+    """The final report for consecutive runs of examples, each of which names the chosen domain."""
     found: dict[int, np.ndarray] = {}
+    searched: set[int] = set()
     first = 0
     for part in parts:
         found |= {first + at: x for at, x in part.counterexamples.items()}
+        searched |= {first + at for at in part.searched}
         first += len(part.status)
     columns: Any = {name: np.concatenate([getattr(x, name) for x in parts]) for name in _COLUMNS}
-    return replace(parts[0], **columns, counterexamples=found)
+    report = replace(
+        parts[0],
+        **columns,
+        counterexamples=found,
+        searched=frozenset(searched),
+        asked=tuple(names for part in parts for names in part.asked),
+        not_asked={name: why for part in parts for name, why in part.not_asked.items()},
+    )
+    if not searched:
+        return report
+    provers = [report.domain] if report.verified.sum() > len(searched) else []
+    return replace(report, domain=" and ".join(dict.fromkeys([*provers, SEARCH_DOMAIN])))

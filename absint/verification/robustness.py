@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ from jax import Array, lax
 
 from absint.contract.domain import Domain
 from absint.domains import FPSoundCrown
+from absint.numerics.box import Box
+from absint.numerics.formats import FLOAT64
 from absint.verification.batching import Batches
 from absint.verification.complete.examples import LEAST_MARGIN, settle
 from absint.verification.complete.problem import Model
@@ -18,8 +21,11 @@ from absint.verification.complete.solver import Answer
 from absint.verification.examples import Example, Examples, check_labels
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.report import RobustnessReport, Status, joined, only
-from absint.verification.specification import margin_of
+from absint.verification.specification import LogitBounds, bound_logits
 from absint.verification.tracing import Traced, chosen_domain, trace_example
+from absint.verification.veto.function import OwnFunction
+from absint.verification.veto.logits import check_examples, check_points
+from absint.verification.veto.panel import Panel, Runtime
 
 
 def verify_robustness(
@@ -50,6 +56,9 @@ def verify_robustness(
     The function compiles once, and then works through chunks that need at most `memory_limit` bytes
     on each of the `devices`, by default all local ones. It calls `progress` with the number of
     examples that have just been finished.
+
+    With a float-sound domain, `f` itself is run on a point of each region. If its logits contradict
+    the bounds, this raises `VetoError`.
     """
     examples, parts = Examples.checked(f, inputs, labels, eps, clip, dtype, norm), []
     batching = {"chunk_size": chunk_size, "memory_limit": memory_limit, "devices": devices}
@@ -67,9 +76,13 @@ def reports(
     attack: bool,
     timeout: float | None,
     start: int,
+    others: Sequence[Runtime] = (),
     **batching: Any,
 ) -> Iterator[RobustnessReport]:
-    """A report for each run of examples as it is finished, from the example `start` on."""
+    """A report for each run of examples as it is finished, from the example `start` on.
+
+    Each has been checked against `f` itself, and against the `others`.
+    """
     searches = attack or timeout is not None
     if searches:
         _check_search(timeout, domain, examples, batching.get("devices"))
@@ -79,47 +92,77 @@ def reports(
     analysis, weights = Analysis.of(traced.program, domain), traced.inputs[1:]
     batches = Batches.planned(_verify, analysis, examples, **batching)
     covers = None if domain.covers is None else str(domain.covers)
-    for rows, (margin, finite, predicted, nan_weights) in batches.run(weights, start):
+    own = OwnFunction(f, batch=batches.size // batches.mesh.size)
+    panel = Panel.of(analysis, [own, *others])
+    for rows, (bounds, predicted, nan_weights) in batches.run(weights, start):
         refuse_nan(nan_weights.any())
-        labels = examples.labels[rows]
+        indices, labels = np.arange(rows.start, rows.stop), examples.labels[rows]
+        check_examples(panel, examples, indices, bounds, batching.get("devices"))
         outcomes = {
-            Status.OVERFLOW.value: ~finite,
+            Status.OVERFLOW.value: ~bounds.finite,
             Status.MISCLASSIFIED.value: predicted != labels,
-            Status.VERIFIED.value: margin > 0,
+            Status.VERIFIED.value: bounds.margin > 0,
         }
-        status = np.select(list(outcomes.values()), list(outcomes), Status.UNKNOWN.value)
         report = RobustnessReport(
-            status, np.array(margin), labels, predicted, domain.name, examples.dtype.name, covers
+            status=np.select(list(outcomes.values()), list(outcomes), Status.UNKNOWN.value),
+            margin=np.array(bounds.margin),
+            labels=labels,
+            predicted=predicted,
+            domain=domain.name,
+            dtype=examples.dtype.name,
+            deployment=covers,
+            asked=(panel.names,) * len(labels),
+            not_asked=dict(panel.not_asked),
         )
-        if searches:
-            yield from _searched(report, rows.start, examples, analysis, weights, timeout)
-        else:
+        if not searches:
             yield report
+            continue
+        model = _model_to_search(analysis, weights, timeout)
+        for at, row in enumerate(indices.tolist()):
+            one = only(report, at)
+            if one.status[0] == Status.UNKNOWN:
+                own_bounds = jax.tree.map(itemgetter([at]), bounds)
+                one = _searched(one, model, examples, row, timeout, panel, own_bounds)
+            yield one
 
 
-def _searched(
-    report: RobustnessReport,
-    first: int,
-    examples: Examples,
-    analysis: Analysis,
-    weights: list[Any],
-    timeout: float | None,
-) -> Iterator[RobustnessReport]:
-    """The report again, an example at a time, after a search on each unknown one."""
+def _model_to_search(analysis: Analysis, weights: list[Any], timeout: float | None) -> Model:
     if timeout is not None:
         assert analysis.domain.covers is not None
         analysis = Analysis.of(analysis.program, FPSoundCrown(deployment=analysis.domain.covers))
-    model = Model(analysis, jax.device_put(weights))
-    for at in range(len(report.status)):
-        one = only(report, at)
-        if one.status[0] == Status.UNKNOWN:
-            outcome = settle(model, examples, first + at, timeout)
-            # The search also stops at a tie, which the label may win.
-            if (found := outcome.counterexample) and found.output.argmax() != one.labels[0]:
-                one.status[0], one.counterexamples[0] = Status.FALSIFIED, found.input
-            elif outcome.answer == Answer.UNSAT:
-                one.status[0], one.margin[0] = Status.VERIFIED, LEAST_MARGIN
-        yield one
+    return Model(analysis, jax.device_put(weights))
+
+
+def _searched(
+    one: RobustnessReport,
+    model: Model,
+    examples: Examples,
+    row: int,
+    timeout: float | None,
+    panel: Panel,
+    bounds: LogitBounds,
+) -> RobustnessReport:
+    """The report on one unknown example, after a search."""
+    outcome, rows = settle(model, examples, row, timeout), np.array([row])
+    # The search also stops at a tie, which the label may win.
+    if (found := outcome.counterexample) and found.output.argmax() != one.labels[0]:
+        check_points(panel, found.input[None], rows, bounds)
+        one.status[0], one.counterexamples[0] = Status.FALSIFIED, found.input
+    elif outcome.answer == Answer.UNSAT:
+        check_examples(panel, examples, rows, _with_proof(bounds))
+        one.status[0], one.margin[0] = Status.VERIFIED, LEAST_MARGIN
+        one = replace(one, searched=frozenset([0]))
+    return replace(one, asked=(panel.names,), not_asked=dict(panel.not_asked))
+
+
+def _with_proof(bounds: LogitBounds) -> LogitBounds:
+    """Only what branching proves of an example: finite logits, of which the label's is largest."""
+    own = np.arange(bounds.leads.lower.shape[1]) == bounds.label[:, None]
+    largest, true = np.full(own.shape, FLOAT64.largest), np.ones(1, bool)
+    leads = Box(np.where(own, 0, LEAST_MARGIN), np.full(own.shape, np.inf))
+    return bounds._replace(
+        logits=Box(-largest, largest), leads=leads, maybe_nan=~true, finite=true, valid=true
+    )
 
 
 def _check_search(timeout: float | None, domain: Domain, examples: Examples, devices: Any) -> None:
@@ -147,11 +190,13 @@ def trace_classifier(f: Callable[[Array], Array], examples: Examples, domain: Do
     return traced
 
 
-def _verify(analysis: Analysis, weights: list[Array], chunk: Example) -> tuple[Array, ...]:
-    def one(example: Example) -> tuple[Array, Array]:
-        return margin_of(analysis, analysis.run([example.region, *weights]), example.label)
+def _verify(
+    analysis: Analysis, weights: list[Array], chunk: Example
+) -> tuple[LogitBounds, Array, Array]:
+    def one(example: Example) -> LogitBounds:
+        return bound_logits(analysis, analysis.run([example.region, *weights]), example.label)
 
-    margin, finite = jax.vmap(one)(chunk)
+    bounds = jax.vmap(one)(chunk)
     logits = jax.vmap(lambda x: analysis.program(x, *weights)[0].ravel())(chunk.point)
-    nan_weights = jnp.broadcast_to(holds_nan(weights), margin.shape)
-    return margin, finite, lax.argmax(logits, 1, np.int32), nan_weights
+    nan_weights = jnp.broadcast_to(holds_nan(weights), bounds.margin.shape)
+    return bounds, lax.argmax(logits, 1, np.int32), nan_weights

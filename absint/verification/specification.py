@@ -1,6 +1,6 @@
 """Linear properties of a model's outputs, which are appended to it as an exact map."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,24 @@ from absint.contract.products import Dot
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert
+from absint.verification.crossing import are_ordered, operands_are_ordered
 from absint.verification.propagation import Analysis, Outputs
+
+
+class LogitBounds(NamedTuple):
+    """What is known of a classifier's logits over one region, or over a stack of regions."""
+
+    label: Any
+    logits: Box
+    leads: Box
+    """Bounds on the label's logit minus each logit."""
+    margin: Any
+    """A lower bound on the least of those, the label's own left out. It is -inf without a proof."""
+    maybe_nan: Any
+    finite: Any
+    """Whether every logit is certain to be finite."""
+    valid: Any
+    """Whether these bounds say anything. Crossed and NaN ones don't."""
 
 
 def weighted(analysis: Analysis, outputs: Outputs, rows: Any) -> Any:
@@ -29,17 +46,34 @@ def weighted(analysis: Analysis, outputs: Outputs, rows: Any) -> Any:
 
 
 def is_finite(analysis: Analysis, outputs: Outputs) -> Array:
-    """Whether the model's one output is certain to be finite. No verdict holds without that."""
-    size = analysis.domain.enclosure(outputs.values[0]).magnitude
-    return ~outputs.maybe_nan & (size < jnp.inf).all()
+    """Whether the model's one output is proved to be finite. No verdict holds without that."""
+    box = analysis.domain.enclosure(outputs.values[0])
+    return ~outputs.maybe_nan & _is_bounded(box) & are_ordered(analysis, [box])
 
 
-def margin_of(analysis: Analysis, outputs: Outputs, label: Array) -> tuple[Array, Array]:
-    """A lower bound on the label's logit minus any other, and whether all logits are finite."""
+def bound_logits(analysis: Analysis, outputs: Outputs, label: Array) -> LogitBounds:
     classes = analysis.program.outputs[0].size
     own = lax.iota(np.int32, classes) == label
     rows = own.astype(analysis.working) - jnp.eye(classes, dtype=analysis.working)
-    lower = analysis.domain.final_box(weighted(analysis, outputs, rows)).lower
-    finite = is_finite(analysis, outputs)
-    margin = jnp.where(finite, jnp.where(own, jnp.inf, lower).min(), -jnp.inf)
-    return convert(margin, analysis.reported, -1), finite
+    leads = analysis.domain.final_box(weighted(analysis, outputs, rows))
+    logits = analysis.domain.enclosure(outputs.values[0]).map(jnp.ravel)
+    finite = ~outputs.maybe_nan & _is_bounded(logits)
+    valid = ~outputs.void & are_ordered(analysis, [logits, leads])
+    valid &= operands_are_ordered(analysis, outputs)
+    lower = jnp.minimum(leads.lower, leads.upper)
+    # Finite logits have no infinite difference.
+    valid &= (lower < jnp.inf).all()
+    margin = jnp.where(finite & valid, jnp.where(own, jnp.inf, lower).min(), -jnp.inf)
+    return LogitBounds(
+        label=label,
+        logits=logits,
+        leads=Box(leads.lower, leads.upper),
+        margin=convert(margin, analysis.reported, -1),
+        maybe_nan=outputs.maybe_nan,
+        finite=finite,
+        valid=valid,
+    )
+
+
+def _is_bounded(box: Box) -> Array:
+    return (box.magnitude < jnp.inf).all()

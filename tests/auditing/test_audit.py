@@ -32,7 +32,7 @@ def test_order3_is_the_top_suspect_and_has_a_witness(scale, seed):
     assert not report.stable.any()
     assert (top.term_count, top.real) == (514, 512 * float(np.float32(scale)))
     assert top.source.startswith("backdoors.py:")
-    assert top.deployed[0] <= 0 < top.real <= top.deployed[1]
+    assert -np.inf < top.deployed[0] <= 0 < top.real <= top.deployed[1] < np.inf
     assert {(terms.argmax(), terms.max()), (terms.argmin(), terms.min())} <= set(top.terms)
     honest = witness.input.argmax()
     assert witness.replay(model) == (honest, (honest + 1) % 3)

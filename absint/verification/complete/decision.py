@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,10 +19,13 @@ from absint.frontends.vnnlib.query import Clause, Query, Tensor
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.verification.complete import solver
+from absint.verification.complete.confirmation import RealModel
 from absint.verification.complete.problem import Clock, Model, Problem
 from absint.verification.complete.solver import Answer, Counterexample
 from absint.verification.propagation import Analysis, holds_nan, refuse_nan
 from absint.verification.tracing import check_model, model_dtype, trace
+from absint.verification.veto.function import OwnFunction
+from absint.verification.veto.panel import Panel, Runtime, runtimes_json, runtimes_text
 
 JSON_VERSION = 1
 DEFAULT_TIMEOUT = 300.0
@@ -38,6 +42,10 @@ class Decision:
     dtype: str
     deployment: str
     _query: Query = field(repr=False)
+    runtimes: tuple[str, ...] = ()
+    """Those that ran the counterexample, or else a point of every region, within the bounds."""
+    not_asked: dict[str, str] = field(default_factory=dict)
+    """For each other runtime, why."""
 
     def to_dict(self) -> dict[str, Any]:
         """The decision as strict JSON data."""
@@ -51,11 +59,13 @@ class Decision:
             "seconds": round(self.seconds, 3),
             "dtype": self.dtype,
             "deployment": self.deployment,
+            **runtimes_json(self.runtimes, self.not_asked),
             "counterexample": found
             and {
                 "input": _flat(found.input),
                 "output": _flat(found.output),
                 "in_every_evaluation": found.in_every_evaluation,
+                "not_reproduced_by": list(found.not_reproduced_by),
             },
         }
 
@@ -81,11 +91,14 @@ class Decision:
             said = (
                 "A counterexample was unsafe as this machine ran it. Other evaluations may differ."
             )
+            if others := self.counterexample.not_reproduced_by:
+                said += f"\nIt isn't unsafe in {' or in '.join(others)}."
         elif self.answer == Answer.UNSAT:
             said = f"Proved safe in {scope}."
         else:
             said = f"Not decided: {self.reason or 'the time ran out'}."
-        return f"{self.answer}\n{said}\nSubproblems: {self.subproblems:,}; {self.seconds:.1f} s."
+        work = f"Subproblems: {self.subproblems:,}; {self.seconds:.1f} s."
+        return "\n".join([self.answer, said, *runtimes_text(self.runtimes, self.not_asked), work])
 
 
 def verify(
@@ -101,7 +114,24 @@ def verify(
 
     `query` is a path, or comes from `parse_vnnlib`. `timeout` is in seconds, and counts compiling.
     `input_shape` is by default the query's or the front end's, else flat.
+
+    `f` itself is run on a point of each region, and on a counterexample. If its outputs contradict
+    the bounds, this raises `VetoError`.
     """
+    return decide(f, query, timeout, deployment, input_shape=input_shape, dtype=dtype)
+
+
+def decide(
+    f: Callable[..., Any],
+    query: Query | str | os.PathLike[str],
+    timeout: float | None,
+    deployment: Deployment | str,
+    *,
+    input_shape: tuple[int, ...] | None = None,
+    dtype: Any = None,
+    others: Sequence[Runtime] = (),
+) -> Decision:
+    """`verify`, where the `others` have a veto too."""
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"`timeout` must be a number of seconds or None, not {timeout}.")
     if isinstance(query, str) and "(declare-" in query:
@@ -110,7 +140,11 @@ def verify(
     clock = Clock(math.inf if timeout is None else timeout)
     query = query if isinstance(query, Query) else read_vnnlib(query)
     model, problems = _posed(f, query, deployment, input_shape, dtype)
-    outcome = solver.solve(model, list(problems), clock)
+    real = _real_model(f, query, model, others)
+    outcome = solver.solve(model, list(problems), clock, real)
+    not_asked = dict(real.panel.not_asked)
+    if not outcome.checked:
+        not_asked = dict.fromkeys(real.panel.names, "the time ran out") | not_asked
     if (found := outcome.counterexample) is not None:
         found = replace(found, output=found.output[-query.output_count :])
     return Decision(
@@ -119,6 +153,8 @@ def verify(
         model.analysis.program.inputs[0].dtype.name,
         str(model.analysis.domain.covers),
         query,
+        runtimes=real.panel.names if outcome.checked else (),
+        not_asked=not_asked,
     )
 
 
@@ -127,6 +163,29 @@ def prepare(f: Callable[..., Any], query: Query, deployment: Deployment | str) -
     model, problems = _posed(f, query, deployment)
     for problem in problems:
         solver.prepare(model, problem)
+    real, first = _real_model(f, query, model), model.analysis.program.inputs[0]
+    real.panel.ask(*(x[None] for x in real.arguments(np.zeros(first.shape, first.dtype))))
+
+
+def _real_model(
+    f: Callable[..., Any], query: Query, model: Model, others: Sequence[Runtime] = ()
+) -> RealModel:
+    panel = Panel.of(model.analysis, [OwnFunction(f), *others])
+    return RealModel(panel, partial(_arguments, query), query.output_count, _reads_inputs(query))
+
+
+def _arguments(query: Query, x: Any) -> list[Any]:
+    """One array for each input that the query declares."""
+    if len(query.inputs) <= 1:
+        return [x]
+    cuts = np.cumsum([math.prod(tensor.shape) for tensor in query.inputs])[:-1]
+    parts = np.split(x, cuts) if isinstance(x, np.ndarray) else jnp.split(x, cuts)
+    return [part.reshape(tensor.shape) for part, tensor in zip(parts, query.inputs, strict=True)]
+
+
+def _reads_inputs(query: Query) -> bool:
+    constraints = (x for region in query.regions for clause in region.clauses for x in clause)
+    return any(x.terms[0][0] < query.input_count for x in constraints)
 
 
 def _posed(
@@ -141,14 +200,10 @@ def _posed(
                 f"The query declares {tensor.element_type} inputs, but the model takes {dtype}."
             )
     shape, count = _input_shape(f, query, input_shape), query.input_count
-    constraints = (x for region in query.regions for clause in region.clauses for x in clause)
-    reads_inputs = any(x.terms[0][0] < count for x in constraints)
+    reads_inputs = _reads_inputs(query)
 
     def flat(x: Array) -> Array:
-        arguments = [x]
-        if len(query.inputs) > 1:
-            parts = jnp.split(x, np.cumsum([math.prod(t.shape) for t in query.inputs])[:-1])
-            arguments = [part.reshape(t.shape) for part, t in zip(parts, query.inputs, strict=True)]
+        arguments = _arguments(query, x)
         try:
             result = f(*arguments)
         except TypeError as error:

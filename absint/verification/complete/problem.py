@@ -14,7 +14,7 @@ from scipy import sparse
 
 from absint.contract.linear import Scale
 from absint.domains import FPSound
-from absint.frontends.vnnlib.query import Clause, rounded
+from absint.frontends.vnnlib.query import Clause, Constraint, rounded
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
 from absint.verification.propagation import Analysis
@@ -46,7 +46,7 @@ class Problem:
 
     @classmethod
     def of(cls, outer: Box, inner: Box, clauses: tuple[Clause, ...], model: "Model") -> "Problem":
-        places = {x: at for at, x in enumerate(dict.fromkeys(x for each in clauses for x in each))}
+        places = {x: at for at, x in enumerate(_distinct(clauses))}
         count = max(math.ceil(len(places) / ROW_MULTIPLE), 1) * ROW_MULTIPLE
         shape = count, model.analysis.program.outputs[0].size + 1
         if math.prod(shape) > MOST_COEFFICIENTS:
@@ -68,9 +68,24 @@ class Problem:
         spec = Spec(Box(*ends[..., :-1]), Box(*ends[..., -1]))
         return cls(outer, inner, clauses, spec, members)
 
+    @property
+    def constraints(self) -> list[Constraint]:
+        """In the order of the rows of `spec`, which may have more."""
+        return _distinct(self.clauses)
+
+    @property
+    def point(self) -> np.ndarray:
+        """The middle of `inner`. Where that has no number, an end of `outer`."""
+        lower, upper = self.inner.lower, self.inner.upper
+        with np.errstate(all="ignore"):
+            middle = (0.5 * lower.astype(np.float64) + 0.5 * upper).astype(lower.dtype)
+        middle = np.minimum(np.maximum(middle, lower), upper)
+        return np.where(lower <= upper, middle, self.outer.lower)
+
     def refuted(self, lower: np.ndarray) -> np.ndarray:
         """From lower bounds as (..., constraint), to which clauses fail, as (..., clause)."""
-        return (lower > 0).astype(np.float32) @ self.members.T > 0
+        # Finite outputs give no constraint an infinite value, so such a bound is a fault.
+        return ((lower > 0) & (lower < np.inf)).astype(np.float32) @ self.members.T > 0
 
     def certain(self, upper: np.ndarray) -> bool:
         """Whether, given upper bounds on the constraints, some clause must hold."""
@@ -82,6 +97,10 @@ class Problem:
             return False
         exact = list(map(Fraction, z.astype(np.float64).tolist()))
         return any(all(x.holds(exact) for x in clause) for clause in self.clauses)
+
+
+def _distinct(clauses: tuple[Clause, ...]) -> list[Constraint]:
+    return list(dict.fromkeys(x for clause in clauses for x in clause))
 
 
 @dataclass(frozen=True, eq=False)

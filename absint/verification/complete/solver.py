@@ -1,5 +1,6 @@
 """The search itself, and the thread that lets a caller stop waiting for it."""
 
+import contextvars
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -12,6 +13,7 @@ import numpy as np
 
 from absint.numerics.box import Box
 from absint.verification.complete.attack import Attack, Found
+from absint.verification.complete.confirmation import Execution, RealModel
 from absint.verification.complete.inputs import InputSplitting
 from absint.verification.complete.neurons import ReluSplitting
 from absint.verification.complete.problem import Clock, Model, Problem, Undecided
@@ -46,6 +48,8 @@ class Counterexample:
     """Flat, as this machine computed it."""
     in_every_evaluation: bool = False
     """Whether it is proved unsafe in all that the deployment allows, and not only in that one."""
+    not_reproduced_by: tuple[str, ...] = ()
+    """The runtimes that were asked, and whose own rounding doesn't make it unsafe."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,8 @@ class Outcome:
     counterexample: Counterexample | None = None
     reason: str = ""
     subproblems: int = 0
+    checked: bool = False
+    """Whether the real model was run on the counterexample, or else on every region."""
 
 
 @dataclass(eq=False)
@@ -61,27 +67,40 @@ class _Search:
     model: Model
     problems: Sequence[Problem]
     clock: Clock
+    real: RealModel | None = None
+    checked: bool = False
     counterexample: Counterexample | None = None
     searches: list[InputSplitting | ReluSplitting] = field(default_factory=list)
 
     def outcome(self, answer: Answer, reason: str = "") -> Outcome:
         count = sum(search.subproblems for search in self.searches)
         answer = answer if self.counterexample is None else Answer.SAT
-        return Outcome(answer, self.counterexample, reason, count)
+        return Outcome(answer, self.counterexample, reason, count, self.checked)
 
     def run(self) -> Outcome:
         attacks, reason = [Attack(self.model, x, self.clock) for x in self.problems], ""
         try:
             for attack in attacks:
                 attack.anywhere(np.arange(min(len(attack.problem.clauses), attack.batch)))
-            for attack in attacks:
-                reason = self._prove(attack) or reason
+            for region, attack in enumerate(attacks):
+                reason = self._decide(attack, f"region {region} of the property") or reason
         except Found as found:
             self.counterexample = Counterexample(*found.args)
-            bounds = self.splitting(attack.problem).at_point(self.counterexample.input)
-            certain = attack.problem.certain(bounds.upper)
-            self.counterexample = replace(self.counterexample, in_every_evaluation=certain)
+            problem, x = attack.problem, self.counterexample.input
+            bounds = self.splitting(problem).at_point(x)
+            where = f"the counterexample for region {attacks.index(attack)} of the property"
+            for execution in (executions := self._execute(problem, x, where)):
+                execution.check_bounds(bounds)
+            others = tuple(each.runtime.name for each in executions if not each.is_unsafe)
+            certain = problem.certain(bounds.upper) and bool(np.all(bounds.lower <= bounds.upper))
+            self.counterexample = replace(
+                self.counterexample,
+                in_every_evaluation=certain and not others,
+                not_reproduced_by=others,
+            )
+            self.checked = True
             return self.outcome(Answer.SAT)
+        self.checked = True
         return self.outcome(Answer.UNKNOWN if reason else Answer.UNSAT, reason)
 
     def splitting(self, problem: Problem) -> InputSplitting | ReluSplitting:
@@ -90,9 +109,26 @@ class _Search:
         self.searches.append(kind(self.model, problem, self.clock))
         return self.searches[-1]
 
-    def _prove(self, attack: Attack) -> str:
-        """Why the problem isn't proved, or nothing if it is."""
+    def _execute(self, problem: Problem, x: np.ndarray, where: str) -> list[Execution]:
+        self.clock.check()
+        return [] if self.real is None else self.real.execute(problem, x, where)
+
+    def _decide(self, attack: Attack, where: str) -> str:
+        """`_prove`, unless a real execution contradicts the bounds at its point, or the proof."""
         problem, search = attack.problem, self.splitting(attack.problem)
+        if executions := self._execute(problem, problem.point, where):
+            bounds = search.at_point(problem.point)
+            for execution in executions:
+                execution.check_bounds(bounds)
+        if reason := self._prove(attack, search):
+            return reason
+        for execution in executions:
+            execution.check_safe()
+        return ""
+
+    def _prove(self, attack: Attack, search: InputSplitting | ReluSplitting) -> str:
+        """Why the problem isn't proved, or nothing if it is."""
+        problem = attack.problem
 
         def check_point(x: np.ndarray) -> None:
             attack.execute(x)
@@ -115,8 +151,11 @@ class _Search:
         return ""
 
 
-def solve(model: Model, problems: Sequence[Problem], clock: Clock) -> Outcome:
-    search = _Search(model, problems, clock)
+def solve(
+    model: Model, problems: Sequence[Problem], clock: Clock, real: RealModel | None = None
+) -> Outcome:
+    """The `real` model runs in the search's thread, so that it can't overrun the clock either."""
+    search = _Search(model, problems, clock, real)
     try:
         return _in_worker(search.run, clock.left)
     except TimeoutError:
@@ -158,10 +197,16 @@ def is_busy() -> bool:
 
 
 def _in_worker(work: Callable[[], T], seconds: float) -> T:
-    wide = jax.enable_x64.value
+    # These settings belong to the caller's thread.
+    wide, precision = jax.enable_x64.value, jax.default_matmul_precision.value
 
     def run() -> T:
-        with jax.enable_x64(wide), np.errstate(all="ignore"):
+        with (
+            jax.enable_x64(wide),
+            jax.default_matmul_precision(precision),
+            np.errstate(all="ignore"),
+        ):
             return work()
 
-    return _WORKER.submit(run).result(max(seconds, 0) if seconds < 1e9 else None)
+    future = _WORKER.submit(contextvars.copy_context().run, run)
+    return future.result(max(seconds, 0) if seconds < 1e9 else None)

@@ -1,5 +1,7 @@
 """`verify` on a network whose exact range is known, with the box split and with the ReLUs split."""
 
+import math
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +13,9 @@ from absint.frontends import parse_vnnlib
 from absint.testing import Detector
 from absint.verification.complete import stack
 from absint.verification.complete.attack import Attack
+from absint.verification.complete.inputs import InputSplitting
+from absint.verification.complete.neurons import ReluSplitting
+from absint.verification.complete.solver import FEW_INPUTS
 
 pytestmark = pytest.mark.unoptimised
 
@@ -62,10 +67,20 @@ def test_a_counterexample_is_in_the_box_and_unsafe(size):
 
 @pytest.mark.parametrize("unsafe", ["(>= Y_0 1.999)", "(<= Y_0 0.001)", "(<= 0.5 Y_0 0.501)"])
 def test_without_the_attack_an_unsafe_property_is_never_proved(size, unsafe, monkeypatch):
-    """Every answer then rests on the bounds of the subproblems alone."""
+    """Every answer then rests on the bounds of the subproblems alone.
+
+    The search has no clock, which compiling would run down. Nor may it stop early at a point that
+    it can't prove safe, so it splits until no split is left.
+    """
+    kind = InputSplitting if size <= FEW_INPUTS else ReluSplitting
+    prove = kind.prove
+    monkeypatch.setattr(kind, "prove", lambda self, attack, _: prove(self, attack, lambda x: None))
     monkeypatch.setattr(Attack, "around", lambda *_: None)
     monkeypatch.setattr(Attack, "execute", lambda *_: None)
-    assert verify(gap(size), query(size, unsafe), timeout=1).answer != Answer.UNSAT
+    decision = verify(gap(size), query(size, unsafe), timeout=None)
+    assert decision.answer == Answer.UNKNOWN
+    assert ("too small to halve" if kind is InputSplitting else "no split") in decision.reason
+    assert decision.subproblems > 1
 
 
 @pytest.mark.parametrize(("shift", "answer"), [(0.1, Answer.UNSAT), (-0.1, Answer.UNKNOWN)])
@@ -73,7 +88,7 @@ def test_a_neuron_that_is_split_off_is_shown_to_be_on(shift, answer, monkeypatch
     """With the last ReLU off the output is the constant 0, which no other split changes."""
     monkeypatch.setattr(Attack, "around", lambda *_: None)
     monkeypatch.setattr(Attack, "execute", lambda *_: None)
-    decision = verify(lambda x: relu(gap(20)(x) + shift), query(20, "(<= Y_0 0.01)"), timeout=100)
+    decision = verify(lambda x: relu(gap(20)(x) + shift), query(20, "(<= Y_0 0.01)"), timeout=None)
     assert decision.answer == answer
 
 
@@ -84,7 +99,7 @@ def test_a_backdoor_blocks_the_proof_and_is_named(size):
     decision = verify(gap(size, terms), query(size, "(<= Y_0 0.5)"))
     assert decision.answer == Answer.UNKNOWN
     assert "rounding error alone" in str(decision)
-    found = verify(gap(size, terms), query(size, "(>= Y_0 0.5)")).counterexample
+    found = verify(gap(size, terms), query(size, "(>= Y_0 0.5)"), timeout=None).counterexample
     assert not found.in_every_evaluation
 
 
@@ -134,9 +149,10 @@ def test_robustness_is_falsified_by_attack_and_proved_by_branching():
     f, inputs, labels = gap(2, (0.05, 0, 0)), np.float32([[0, 0]]), [0]
     options = {"eps": 1, "domain": FPSoundInterval()}
     assert verify_robustness(f, inputs, labels, attack=True, **options).status == [Status.UNKNOWN]
-    report = verify_robustness(f, inputs, labels, timeout=60, **options)
+    report = verify_robustness(f, inputs, labels, timeout=math.inf, **options)
     assert report.verified.all()
     assert 0 < report.margin[0] <= 0.05
+    assert str(report).startswith("FPSoundCrown verified 1 of 1")
     f, inputs = gap(2, (-0.05, 0, 0)), np.float32([[0.5, -0.5]])
     report = verify_robustness(f, inputs, labels, attack=True, **options)
     assert report.status == [Status.FALSIFIED]

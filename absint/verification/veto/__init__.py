@@ -1,0 +1,1 @@
+"""Run the real model, and withhold a verdict whose bounds that execution contradicts."""
