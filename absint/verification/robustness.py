@@ -61,7 +61,11 @@ def verify_robustness(
     the bounds, this raises `VetoError`.
     """
     examples, parts = Examples.checked(f, inputs, labels, eps, clip, dtype, norm), []
-    batching = {"chunk_size": chunk_size, "memory_limit": memory_limit, "devices": devices}
+    batching: dict[str, Any] = {
+        "chunk_size": chunk_size,
+        "memory_limit": memory_limit,
+        "devices": devices,
+    }
     for part in reports(f, examples, chosen_domain(domain), attack, timeout, 0, **batching):
         parts.append(part)
         if progress is not None:

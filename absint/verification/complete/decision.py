@@ -179,7 +179,7 @@ def _arguments(query: Query, x: Any) -> list[Any]:
     if len(query.inputs) <= 1:
         return [x]
     cuts = np.cumsum([math.prod(tensor.shape) for tensor in query.inputs])[:-1]
-    parts = np.split(x, cuts) if isinstance(x, np.ndarray) else jnp.split(x, cuts)
+    parts: Any = np.split(x, cuts) if isinstance(x, np.ndarray) else jnp.split(x, cuts)
     return [part.reshape(tensor.shape) for part, tensor in zip(parts, query.inputs, strict=True)]
 
 

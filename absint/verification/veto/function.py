@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -32,7 +32,7 @@ class OwnFunction:
     """
 
     name = "jax"
-    backend = None
+    backend: Literal["cpu", "gpu"] | None = None
     likely_causes = (
         "a function that keeps state, or that computes something else when it is traced or "
         "batched; an `expand_` rule that differs from its primitive; fast-math flags"

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from absint.numerics.allowances import allowance_for
+from absint.numerics.allowances import FUNCTION_NAMES
 from absint.numerics.deployment import Deployment, Precision
 from absint.numerics.formats import format_of, is_float
 
@@ -19,16 +19,16 @@ def unkept_promise(
     """
     here = Deployment(backend=backend)
     for dtype in sorted(filter(is_float, dtypes), key=str):
-        traced = format_of(dtype)
+        traced, stored = format_of(dtype), deployment.storage(dtype)
         promised, given = (x.product(Precision(), dtype, dtype) for x in (deployment, here))
         if not given.accumulator.holds(promised.accumulator):
             return f"sums of {dtype} in {promised.accumulator.name}"
         if not given.operand.holds(promised.operand) or given.truncating > promised.truncating:
             return f"a CPU's products of {dtype}"
-        if deployment.underflow(deployment.storage(dtype)) < here.underflow(traced):
+        if deployment.underflow(stored) < here.underflow(traced):
             return f"the subnormal numbers of {dtype}"
-        for function, allowance in dict(deployment.allowances).items():
-            measured = allowance_for(function, traced)
-            if allowance.relative < measured.relative or allowance.absolute < measured.absolute:
+        for function in FUNCTION_NAMES:
+            allowed = np.multiply(deployment.allowance(function, stored), stored.epsilon)
+            if (allowed < np.multiply(here.allowance(function, traced), traced.epsilon)).any():
                 return f"a more accurate `{function}`"
     return ""
