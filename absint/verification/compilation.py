@@ -76,7 +76,7 @@ def _make_room() -> None:
     or too many large ones.
     """
     with _LOCK:
-        while _ENTRIES and len(_ENTRIES) > MOST_ENTRIES * (1 - _mappings_used() / USABLE_MAPPINGS):
+        while _ENTRIES and len(_ENTRIES) > MOST_ENTRIES * (1 - mappings_used() / USABLE_MAPPINGS):
             _evict()
 
 
@@ -84,7 +84,7 @@ def _evict() -> None:
     del _ENTRIES[next(iter(_ENTRIES))]
 
 
-def _mappings_used() -> float:
+def mappings_used() -> float:
     """The share of its mappings that the process has used, or 0 where the system doesn't say."""
     try:
         limit = int(Path("/proc/sys/vm/max_map_count").read_text())

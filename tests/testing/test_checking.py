@@ -47,6 +47,14 @@ def test_sound_intervals_pass_every_case_with_no_tolerance():
     assert "no tolerance" in str(report)
 
 
+@pytest.mark.unoptimised
+@pytest.mark.parametrize("case", CASES)
+def test_the_default_domain_passes_every_case_with_no_tolerance(case):
+    report = check_domain(FPSoundZonotope(), cases=[case])
+    assert (report.mode, report.tolerance) == ("floating point", 0)
+    assert report.finite > 0.5 * report.comparisons
+
+
 def test_sound_zonotopes_pass_on_a_narrow_deployment():
     report = check_domain(FPSoundZonotope(deployment="tpu"), cases=["dot", "multiply"])
     assert report.finite > 0.5 * report.comparisons
