@@ -20,12 +20,13 @@ from absint.contract.operations import (
     Sum,
     Variable,
 )
-from absint.contract.program import Program, execute
+from absint.contract.program import Program
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FLOAT64, FloatFormat, format_of, is_float
 from absint.testing.evaluation import Evaluation
 from absint.testing.positions import FORMS, numbered, product_tables, sum_table, take
 from absint.testing.rounding import Unit
+from absint.testing.steps import Steps
 from absint.testing.summation import Terms, add_up
 
 MOST_JOINED = 16
@@ -100,6 +101,7 @@ class Machine:
 
     def _walk(self, step: Callable[..., Sequence[Any]], inputs: Sequence[Any]) -> list[Any]:
         self.rng = np.random.default_rng(self.evaluation.seed)
+        self.steps = Steps(self.program, max(map(len, inputs), default=1))
         loaded = [_load(*pair) for pair in zip(inputs, self.program.inputs, strict=True)]
         return self.program.walk(step, loaded)
 
@@ -129,8 +131,15 @@ class Machine:
             # JAX would flush a subnormal whatever the evaluation says.
             results = [np.maximum(values[0], 0)]
         else:
-            results = _execute(operation, list(map(self._export, values, variables)))
+            results = self._execute(operation, list(map(self._export, values, variables)))
         return list(map(self._read, results, operation.outputs))
+
+    def _execute(self, operation: Operation, operands: Sequence[Any]) -> list[Any]:
+        if operation.primitive == "literal":
+            results = [np.asarray(operation.execute())[None]]
+        else:
+            results = jax.tree.leaves(self.steps.run(operation.execute, operands))
+        return list(map(_load, results, operation.outputs))
 
     def _open(self, operation: Operation, operands: Sequence[Any]) -> OpenSum:
         kind, result = operation.kind, operation.output
@@ -191,7 +200,7 @@ class Machine:
         data, variables = operands[kind.indices :], operation.inputs[kind.indices :]
         starts = np.cumsum([0, *(x.size for x in variables)])
         labels = [numbered(x.shape, starts[at])[None] for at, x in enumerate(variables)]
-        moved = np.asarray(_batched(kind.rearrange, [*operands[: kind.indices], *labels]))
+        moved = np.asarray(self.steps.run(kind.rearrange, [*operands[: kind.indices], *labels]))
         positions = moved.reshape(len(moved), operation.output.size)
         if len(data) == 1 and isinstance(data[0], OpenSum) and kind.fan_out == 1:
             return replace(data[0], terms=data[0].terms.along(positions[None], 2), total=None)
@@ -264,22 +273,3 @@ def _load(x: Any, variable: Variable) -> Any:
     if not is_float(variable.dtype):
         return x
     return np.asarray(x).astype(np.float64).reshape(len(x), variable.size)
-
-
-def _batched(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    """Call a JAX function for each example."""
-    axes = [None if len(x) == 1 else 0 for x in operands]
-    arrays = [x[0] if len(x) == 1 else x for x in operands]
-    if 0 in axes:
-        return jax.vmap(function, axes)(*arrays)
-    return jax.tree.map(_one_example, function(*arrays))
-
-
-def _one_example(x: Any) -> Any:
-    is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended)
-    return (x if is_key else np.asarray(x))[None]
-
-
-def _execute(operation: Operation, operands: Sequence[Any]) -> list[Any]:
-    results = _batched(partial(execute, operation), operands)
-    return list(map(_load, results, operation.outputs))

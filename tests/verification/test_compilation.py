@@ -11,6 +11,7 @@ from jax.extend.backend import get_backend
 
 from absint import Box, bounds, intermediate_bounds, verify_robustness
 from absint.domains import Interval
+from absint.testing import simulate
 from absint.verification import compilation
 
 pytestmark = pytest.mark.unoptimised
@@ -36,7 +37,7 @@ def bound(size):
 
 
 def look_inside(size):
-    intermediate_bounds(lambda x: x + x, box(size), domain=Interval())
+    list(map(str, intermediate_bounds(lambda x: x + x, box(size), domain=Interval())))
 
 
 def classify(size):
@@ -44,7 +45,11 @@ def classify(size):
     verify_robustness(lambda x: -x, inputs, labels, eps=0.1, domain=Interval())
 
 
-@pytest.mark.parametrize("call", [bound, look_inside, classify])
+def run_in_the_simulator(size):
+    simulate(lambda x: jax.numpy.tanh(x[::-1]), np.ones(size + 100, np.float32))
+
+
+@pytest.mark.parametrize("call", [bound, look_inside, classify, run_in_the_simulator])
 def test_old_executables_are_released(call):
     for size in (1, 2):
         call(size)
