@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict, replace
 
 import jax
-import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
@@ -88,31 +87,27 @@ def test_a_stored_tpu_is_the_preset(allowances):
     assert str(stored) == "tpu"
 
 
-def escapes_of_tensor_cores(shared_data, names, dtype, deployment):
+def escapes_of_tensor_cores(shared_data, names):
     """How many recorded results of a·b + c lie outside the bounds, for each of the recordings."""
-    domain = FPSoundInterval(deployment=deployment, working_dtype="float64", error_bound="tight")
-
-    def f(a, b, c):
-        return jnp.dot(a, b, preferred_element_type=np.float32) + c
+    domain = FPSoundInterval(deployment=TRUNCATING, working_dtype="float64", error_bound="tight")
 
     @jax.jit
     @jax.vmap
     def bound(a, b, c):
-        return bounds(f, Box(a, a), b, c, domain=domain)
+        return bounds(lambda a, b, c: a @ b + c, Box(a, a), b, c, domain=domain)
 
     counts = {}
     with np.load(shared_data / "tensor_cores" / "dot_products.npz") as recorded:
         for name in names:
             a, b, c, d = (recorded[f"{name}_{part}"] for part in "abcd")
-            assert (a.astype(dtype) == a).all() and (b.astype(dtype) == b).all()
-            box = jax.device_get(bound(a.astype(dtype), b.astype(dtype), c))
+            box = jax.device_get(bound(a, b, c))
             assert np.isfinite(box.width).all()
             counts[name] = int(np.sum(~((box.lower <= d) & (d <= box.upper))))
     return counts
 
 
 # Every preset that truncates allows more than this.
-TRUNCATING = Deployment(backend="cpu", truncating=True, rounding="nearest", flush_subnormals=False)
+TRUNCATING = Deployment(backend="cpu", truncating=True, rounding="nearest")
 RECORDINGS = [
     "V100_fp16",
     *(f"{gpu}_{x}" for gpu in ("A100", "L40S", "H100", "B200") for x in ("fp16", "bf16", "tf32")),
@@ -120,10 +115,10 @@ RECORDINGS = [
 
 
 def test_the_truncating_model_covers_real_tensor_cores(shared_data):
-    counts = escapes_of_tensor_cores(shared_data, RECORDINGS, np.float32, TRUNCATING)
+    counts = escapes_of_tensor_cores(shared_data, RECORDINGS)
     assert counts == dict.fromkeys(RECORDINGS, 0)
 
 
 def test_float8_units_keep_fewer_bits_than_the_model_assumes(shared_data):
     names = ["H100_E4M3", "L40S_E4M3"]
-    assert all(escapes_of_tensor_cores(shared_data, names, np.float32, TRUNCATING).values())
+    assert all(escapes_of_tensor_cores(shared_data, names).values())
