@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import pytest
 from onnx.helper import make_node
 
 from absint.cli import main
-from tests.cli.test_large_runs import FLAGS, lines
+from tests.cli.test_large_runs import FLAGS, lines, on_two_hosts
 from tests.cli.test_robust import column, parse
 from tests.frontends.onnx.models import save
 
@@ -75,6 +76,20 @@ def test_a_veto_leaves_no_verdict_in_a_file(absint, faulty_onnxruntime):
         result = absint("robust", "model.onnx", *ROBUST, "--chunk-size", 1, "--output", "r.jsonl")
         assert result.code == 4 and "example 2" in result.err
         assert [x["index"] for x in lines(Path("r.jsonl"))[1:]] == [0, 1]
+
+
+def test_a_veto_on_one_host_stops_both(monkeypatch, tmp_path):
+    """Example 1 is in the second host's share."""
+    Path("sitecustomize.py").write_text(
+        "from onnxruntime import InferenceSession\n"
+        "InferenceSession.run = lambda _, __, feed: [feed['x'] + (feed['x'][0, 0] == 3)]\n"
+    )
+    monkeypatch.setenv(
+        "PYTHONPATH", os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])])
+    )
+    for out, errors, code in on_two_hosts(*[("model.onnx", *ROBUST)] * 2):
+        assert (code, out) == (4, "")
+        assert "example 1, onnxruntime gives 4.0" in errors
 
 
 def test_without_onnxruntime_the_report_says_how_to_get_it(absint, monkeypatch):

@@ -49,8 +49,9 @@ class OwnFunction:
         if self._jaxpr is None:
             self._inspect(arguments)
         count = len(arguments[0])
-        # Each chunk of a large batch gets at least one direct call.
-        direct = min(count, max(self._calls_left, 0 if self._recompiles else 1))
+        # Nothing is gained by a batch of one.
+        alone = count == 1 and not self._recompiles
+        direct = 1 if alone else min(count, max(self._calls_left, 0))
         self._calls_left -= direct
         rows = self._call([x[:direct] for x in arguments])
         for start in range(direct, count, self._batch):
