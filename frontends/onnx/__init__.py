@@ -1,7 +1,8 @@
 """The ONNX importer.
 
-`loading` reads the file, `graph` checks it against `operators` and evaluates it, and `function`
-adapts it to the caller's arrays. `table` says how to add an operator.
+`loading` reads the file, `graph` checks it against `operators`, `evaluation` traces it, and
+`function` adapts it to the caller's arrays. `table` says how to add an operator. `fusions` covers
+what onnxruntime computes in place of the nodes, and `misreadings` refuses what can't be covered.
 """
 
 import os
@@ -23,7 +24,8 @@ def from_onnx(path: str | os.PathLike[str]) -> OnnxFunction:
     own precision.
 
     Raises ValueError for a damaged file, a NaN weight, unsupported operators or attribute values
-    (all named at once), and a float64 model while JAX's 64-bit mode is off.
+    (all named at once), and a float64 model while JAX's 64-bit mode is off. The function raises
+    it for what shows only with shapes: wrong annotations, and nodes that onnxruntime misreads.
     """
     return OnnxFunction(build_graph(load_model(Path(path)), str(path)))
 

@@ -81,7 +81,9 @@ def _thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
 
 
 def _shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    wide = widened(x)
+    require_floats(x)
+    # onnxruntime rounds a float64 operand to float32 first.
+    wide = lax.convert_element_type(x, jnp.float32)
     above = jnp.where(wide > lambd, wide - bias, 0)
     return jnp.where(wide < -lambd, wide + bias, above).astype(x.dtype)
 

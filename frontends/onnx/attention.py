@@ -58,11 +58,21 @@ def _attention(
         raise ValueError("a softmax_precision below that of its operands is not supported")
     if nonpad_kv_seqlen is not None:
         raise ValueError("nonpad_kv_seqlen is not supported; export a mask")
+    if softcap < 0 or (scale is not None and scale <= 0):
+        raise ValueError("runtimes disagree on a negative softcap, and on a scale of 0 or less")
     q, k, v = (
         _by_head(query, q_num_heads),
         _by_head(key, kv_num_heads),
         _by_head(value, kv_num_heads),
     )
+    if q_num_heads not in (0, q.shape[1]) or kv_num_heads not in (0, k.shape[1]):
+        raise ValueError("its numbers of heads are not those of its operands")
+    if is_causal and past_key is not None and q.shape[2] == 1 < k.shape[2]:
+        # onnxruntime takes one query for the last position, and lets it see every key.
+        raise ValueError(
+            "runtimes disagree on is_causal=1 with a past, one query and several new keys; "
+            "export a mask"
+        )
     past = 0 if past_key is None else past_key.shape[2]
     k = k if past_key is None else lax.concatenate([past_key, k], 2)
     v = v if past_value is None else lax.concatenate([past_value, v], 2)

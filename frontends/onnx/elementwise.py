@@ -18,6 +18,7 @@ from absint.frontends.onnx.table import (
     divide_by_count,
     known_integers,
     mover,
+    require_exact,
     require_floats,
     scalar,
     staged,
@@ -77,6 +78,8 @@ def _mean(*operands: Value) -> Value:
 
 def _power(x: Value, exponent: Value) -> Value:
     if known_integers(x, exponent):
+        with np.errstate(all="ignore"):
+            require_exact(np.power(x.astype(np.float64), exponent), x.dtype)
         return np.power(x, exponent.astype(x.dtype))
     require_floats(x)
     if isinstance(exponent, np.ndarray) and np.unique(exponent).size == 1:

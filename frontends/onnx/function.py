@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from absint.frontends.onnx.graph import Graph, evaluate
+from absint.frontends.onnx.evaluation import evaluate
+from absint.frontends.onnx.graph import Graph
 from absint.frontends.onnx.loading import Input
 from absint.frontends.onnx.table import staged
 from absint.numerics.formats import has_float64, is_float

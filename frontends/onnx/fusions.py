@@ -1,85 +1,192 @@
-"""Cover what onnxruntime computes when it fuses several nodes into a kernel of its own.
+"""Cover what onnxruntime computes when it fuses, removes or approximates nodes.
 
-Most fusions only regroup sums and scalings, which the error model allows anyway. These don't.
+Most of its rewrites only regroup sums and scalings, which the error model allows anyway. These
+don't. Each cover widens a sound domain's bounds, and changes neither the real function nor JAX's
+own result. `misreadings` refuses the rewrites that are too far off to cover.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from absint.frontends.onnx.normalization import cancellation, rounding_error
-from absint.frontends.onnx.table import Node, Operator, Value, widened
+from absint.frontends.onnx.reductions import reduced_axes
+from absint.frontends.onnx.table import Node, Value, scalar, widened
+from absint.frontends.onnx.view import NEUTRAL_OPERANDS, View
 from absint.numerics.formats import is_float
 
 GELU_CONSTANTS = (0.5, 1.0, math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.0356774081363)
-GELU_TOLERANCE = 2e-5
-"""onnxruntime takes a constant for one of GELU's if it is within half of this, relatively."""
+TOLERANCE = 2e-5
+"""onnxruntime takes a constant for one of a pattern's if it is within half of this, relatively."""
+LARGEST_HEAD = 4096
+ROUNDING = (
+    *("Add", "Sub", "Mul", "Div", "Conv", "ConvTranspose", "Gemm", "MatMul"),
+    *("BatchNormalization", "Exp", "Log", "Sigmoid", "Softmax", "Sqrt", "Tanh"),
+)
+"""Where the bounds on the result of one of these hold an infinity, they hold ±Ω too."""
 
 
-def cover_fusions(nodes: Sequence[Node], constants: Mapping[str, np.ndarray]) -> tuple[Node, ...]:
-    """The nodes, with wider error bounds for those that a fused kernel computes otherwise."""
-    producers = {name: node for node in nodes for name in node.outputs}
-    covered = [_cover_variance(node, producers) for node in nodes]
-    if any(node.op_type in ("Erf", "Tanh") for node in nodes):
-        covered = [_cover_gelu_constant(node, producers, constants) for node in covered]
-    return tuple(covered)
+def covered(node: Node, view: View) -> Node:
+    """`node`, with a wider error bound if onnxruntime may compute it otherwise."""
+    cover = COVERS.get(node.op_type)
+    return node if cover is None else cover(node, view)
 
 
-def _origin(name: str, producers: Mapping[str, Node]) -> str:
-    """The value that `name` is a copy of, which is what a runtime's patterns see."""
-    while (found := producers.get(name)) and found.op_type in ("Cast", "Identity"):
-        name = found.inputs[0]
-    return name
+def _with(node: Node, apply: Callable[..., Any]) -> Node:
+    return replace(node, operator=replace(node.operator, apply=apply))
 
 
-def _cover_variance(node: Node, producers: Mapping[str, Node]) -> Node:
+def _uncertainty(distance: float, like: Value) -> jax.Array:
+    """Zero, with an error of at least `distance`."""
+    # Sixteen roundings of 1 in float32 err by 2^-20. One more pays for rounding the factor.
+    error = rounding_error(17, np.zeros((), np.float32))
+    wide = jnp.promote_types(like.dtype, np.float32)
+    return lax.mul(error.astype(wide), np.asarray(distance * 2**20, wide)).astype(like.dtype)
+
+
+def _cover_variance(node: Node, view: View) -> Node:
     """E[(x - E[x])²] may become part of a LayerNormalization."""
-
-    def source(name: str, *op_types: str) -> Node | None:
-        found = producers.get(_origin(name, producers))
-        return found if found and found.op_type in op_types else None
-
-    square = source(node.inputs[0], "Pow", "Mul") if node.op_type == "ReduceMean" else None
-    centred = source(square.inputs[0], "Sub") if square else None
-    if centred is None or source(centred.inputs[1], "ReduceMean") is None:
+    square = view.source(node.inputs[0], "Pow", "Mul")
+    centred = view.source(square.inputs[0], "Sub") if square else None
+    if square is None or centred is None:
         return node
-    operator = Operator(partial(_variance, node.operator))
-    return replace(node, operator=operator, inputs=(centred.inputs[0], *node.inputs))
+    left, right = centred.inputs
+    if view.source(right, "ReduceMean"):
+        x = view.values[left]
+    elif view.source(left, "ReduceMean"):
+        x = view.values[right]
+    else:
+        return node
+    for between, _ in reversed(view.skipped(node.inputs[0]) + view.skipped(square.inputs[0])):
+        if between.op_type == "Transpose" and x.ndim == view.values[between.inputs[0]].ndim:
+            (x,) = between.apply(x)
+
+    def variance(squares: Value, *axes: Value, **attributes: Any) -> Value:
+        result = node.operator.apply(squares, *axes, **attributes)
+        reduced = reduced_axes(node, view.values)
+        # Only a mean over the last axis is fused once its axes are dropped.
+        if squares.shape != x.shape or (result.ndim < x.ndim and x.ndim - 1 not in reduced):
+            return result
+        error = cancellation(widened(x), reduced).astype(result.dtype)
+        return lax.add(result, error.reshape(result.shape))
+
+    return _with(node, variance)
 
 
-def _variance(mean: Operator, x: Value, squares: Value, *axes: Value, **attributes: Any) -> Value:
-    variance = mean.apply(squares, *axes, **attributes)
-    if variance.ndim != x.ndim or squares.shape != x.shape:
-        return variance
-    reduced = tuple(axis for axis, size in enumerate(variance.shape) if size == 1)
-    return lax.add(variance, cancellation(widened(x), reduced).astype(variance.dtype))
+def _stand_ins(node: Node, at: int, number: float, view: View) -> Iterator[float]:
+    """The numbers that onnxruntime may use in place of a constant operand."""
+    if node.op_type in NEUTRAL_OPERANDS and view.is_neutral(node, at):
+        yield NEUTRAL_OPERANDS[node.op_type][0]
+    expected: list[float] = []
+    if node.op_type != "Sub" and view.op_types & {"Erf", "Tanh"}:
+        expected += [3] if node.op_type == "Pow" else GELU_CONSTANTS
+    # A fused attention divides its scores by the root of the size of a head.
+    divides = node.op_type == "Div" and at == 1 and 1 <= number <= math.sqrt(LARGEST_HEAD)
+    if divides and "Softmax" in view.op_types:
+        expected.append(math.sqrt(round(number**2)))
+    # The standard number, rounded to the operand's type, is within any node's own error.
+    rounding = jnp.finfo(view.values[node.inputs[at]].dtype).eps / 2
+    yield from (exact for exact in expected if rounding < abs(number / exact - 1) < TOLERANCE)
 
 
-def _cover_gelu_constant(
-    node: Node, producers: Mapping[str, Node], constants: Mapping[str, np.ndarray]
-) -> Node:
-    """A fused GELU has its own constants: it reads a divisor 1.4142 as √2."""
-    for at, name in enumerate(node.inputs if node.op_type in ("Add", "Mul", "Div") else ()):
-        x = constants.get(_origin(name, producers))
-        if x is None or x.size != 1 or not is_float(x.dtype) or x.dtype.itemsize < 4:
+def _cover_constants(node: Node, view: View) -> Node:
+    """A fused GELU reads a divisor 1.4142 as √2, and a float64 factor 1 + 1e-8 is dropped."""
+    distances = {}
+    for at, name in enumerate(node.inputs):
+        dtype = view.values[name].dtype
+        may_be_replaced = dtype == np.float64 or view.op_types & {"Erf", "Tanh", "Softmax"}
+        number = view.number(name) if is_float(dtype) and may_be_replaced else None
+        if number is not None:
+            others = _stand_ins(node, at, number, view)
+            if distance := max((abs(number - other) for other in others), default=0):
+                distances[at] = distance
+
+    def apply(*given: Value) -> Value:
+        operands = list(given)
+        for at, distance in distances.items():
+            operands[at] = lax.add(given[at], _uncertainty(distance, given[at]))
+        return node.operator.apply(*operands)
+
+    return _with(node, apply) if distances else node
+
+
+def _may_be_just_infinite(name: str, view: View) -> bool:
+    """Whether the bounds on `name` may be an infinity alone: it copies an input or a constant."""
+    for source in view.may_come_from(name, ROUNDING):
+        value = view.stored.get(source, view.values[source])
+        if not is_float(value.dtype):
             continue
-        distance = min(abs(x.item() / exact - 1) for exact in GELU_CONSTANTS)
-        if jnp.finfo(x.dtype).eps / 2 < distance < GELU_TOLERANCE:
-            operator = Operator(partial(_with_uncertain_operand, node.operator, at, distance))
-            return replace(node, operator=operator)
-    return node
+        if np.isinf(value).any() if isinstance(value, np.ndarray) else source not in view.producers:
+            return True
+    return False
 
 
-def _with_uncertain_operand(operator: Operator, at: int, distance: float, *given: Value) -> Value:
-    # Counted in float32, since float64 would take billions of roundings to get as far.
-    single = np.zeros((), np.float32)
-    error = rounding_error(math.ceil(distance * 2**24) + 2, single).astype(given[at].dtype)
-    operands = list(given)
-    operands[at] = lax.add(given[at], lax.mul(given[at], error))
-    return operator.apply(*operands)
+def _cover_saturation(node: Node, view: View) -> Node:
+    """onnxruntime has ±Ω for an omitted limit of Clip, and starts a pool's maximum from -Ω."""
+    x = node.inputs[0]
+    if not is_float(view.values[x].dtype) or not _may_be_just_infinite(x, view):
+        return node
+    sides = {"min": (lax.max, -1)}
+    if node.op_type == "Clip":
+        sides["max"] = (lax.min, 1)
+        given = [side for side, name in zip(sides, node.inputs[1:], strict=False) if name]
+        sides = {side: sides[side] for side in sides.keys() - {*given, *node.attributes}}
+
+    def apply(x: Value, *limits: Value, **attributes: Any) -> Value:
+        for _, (extremum, sign) in sorted(sides.items()):
+            largest = scalar(sign * float(jnp.finfo(x.dtype).max), x)
+            # This sum overflows, so its bounds hold both the largest number and infinity.
+            x = extremum(x, lax.add(largest, largest))
+        return node.operator.apply(x, *limits, **attributes)
+
+    return _with(node, apply)
+
+
+def _attention_mask(scores: str, view: View) -> str | None:
+    """The mask of a BERT layer: (1 - mask)·c is added to the scores, or mask = 0 hides them."""
+    for path in (
+        [("Add", 1), ("Mul", 0), ("Sub", 1), ("Unsqueeze", 0), ("Unsqueeze", 0)],
+        [("Where", 0), ("Expand", 0), ("Reshape", 0), ("Equal", 0)],
+    ):
+        name = scores
+        for op_type, at in path:
+            # The node may look idle, like a factor -1e4 · 1 or an Expand for one token.
+            passed = [node for node, _ in view.skipped(name) if node.op_type == op_type]
+            node = view.source(name, op_type) or next(iter(passed), None)
+            # The fusion doesn't know the Unsqueeze of opset 13, whose axes are an input.
+            if node is None or (op_type == "Unsqueeze" and len(node.inputs) > 1):
+                break
+            name = node.inputs[at]
+        else:
+            return name
+    return None
+
+
+def _cover_mask(node: Node, view: View) -> Node:
+    """A fused attention reads its mask as integers, and asks only whether they are positive."""
+    name = _attention_mask(node.inputs[0], view)
+    if name is None or view.values[view.origin(name)].dtype == bool:
+        return node
+    mask = view.values[name]
+
+    def softmax(scores: Value, **attributes: Any) -> Value:
+        weights = node.operator.apply(scores, **attributes)
+        binary = jnp.all((mask == 0) | (mask == 1))
+        # With any other mask, each weight may be anywhere between 0 and 1.
+        return jnp.where(binary, weights, lax.add(weights, _uncertainty(1, weights)))
+
+    return _with(node, softmax)
+
+
+COVERS: dict[str, Callable[[Node, View], Node]] = {
+    "ReduceMean": _cover_variance,
+    "Softmax": _cover_mask,
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow"), _cover_constants),
+    **dict.fromkeys(("Clip", "MaxPool", "GlobalMaxPool"), _cover_saturation),
+}

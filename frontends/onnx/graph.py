@@ -1,25 +1,31 @@
-"""Check an ONNX graph against the operator tables, and evaluate it."""
+"""Check an ONNX graph against the operator tables."""
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import onnx
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
-from absint.frontends.onnx.fusions import cover_fusions
+from absint.frontends.onnx.annotations import Annotation, read_annotations
+from absint.frontends.onnx.inlining import STANDARD_DOMAINS, operator_version, standard_opset
 from absint.frontends.onnx.loading import Input, read_inputs, read_tensor
 from absint.frontends.onnx.operators import OPERATORS
-from absint.frontends.onnx.shapes import certain_result
-from absint.frontends.onnx.table import Node, Operator, Value
+from absint.frontends.onnx.table import Node, Operator
 from absint.numerics.formats import is_float
 
 MIN_OPSET = 7
-STANDARD_DOMAINS = ("", "ai.onnx")
+REVIEWED_OPSET = 29
+"""The tables follow the standard up to here. An operator that changes later is refused."""
+FLAGS = (
+    *("allowzero", "count_include_pad", "detect_negative", "detect_positive", "exclusive", "fmod"),
+    *("is_causal", "keepdims", "linear_before_reset", "noop_with_empty_axes", "reverse"),
+    *("transA", "transB", "upper"),
+)
+"""Attributes that must be 0 or 1: one kernel reads a 2 as true, and the next as false."""
 # A Constant node becomes a weight. These are its forms other than a tensor.
 CONSTANT_FORMS = {
     "value_float": np.float32,
@@ -31,7 +37,10 @@ CONSTANT_FORMS = {
 
 @dataclass(frozen=True)
 class Graph:
-    """A model in which every node is supported and follows the nodes that it reads."""
+    """A model in which every node is supported and follows the nodes that it reads.
+
+    `foldable` names the constants that a runtime relies on. It lets a caller feed the others.
+    """
 
     source: str
     inputs: tuple[Input, ...]
@@ -39,6 +48,8 @@ class Graph:
     constants: dict[str, np.ndarray]
     nodes: tuple[Node, ...]
     uses_float64: bool
+    annotations: tuple[Annotation, ...]
+    foldable: frozenset[str]
 
 
 def build_graph(model: onnx.ModelProto, source: str) -> Graph:
@@ -57,7 +68,12 @@ def build_graph(model: onnx.ModelProto, source: str) -> Graph:
         if operator := _operator(proto, opset):
             outputs = tuple(proto.output[: operator.outputs])
             if operator.outputs is None:
-                attributes.setdefault("num_outputs", len(outputs))
+                declared = attributes.setdefault("num_outputs", len(outputs))
+                if declared != len(outputs):
+                    raise ValueError(
+                        f"{source}: node {name!r} has num_outputs={declared}, but "
+                        f"{len(outputs)} outputs. Export the model again."
+                    )
             nodes.append(
                 Node(name, proto.op_type, operator, tuple(proto.input), outputs, attributes)
             )
@@ -84,45 +100,25 @@ def build_graph(model: onnx.ModelProto, source: str) -> Graph:
     uses_float64 = np.dtype(np.float64) in dtypes or any(
         node.attributes.get("to") == TensorProto.DOUBLE for node in nodes
     )
-    results = tuple(value.name for value in graph.output)
-    return Graph(source, inputs, results, constants, cover_fusions(nodes, constants), uses_float64)
-
-
-def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
-    """Trace the nodes in order. `given` holds the inputs, and may stand in for constants."""
-    values: dict[str, Value] = {**graph.constants, **given}
-    certain = dict(graph.constants)
-    for node in graph.nodes:
-        operands = [values[name] if name else None for name in node.inputs]
-        for at, name in enumerate(node.inputs):
-            if at in node.operator.known and name in certain:
-                operands[at] = certain[name]
-        try:
-            with jax.named_scope(f"onnx:{node.name}"):
-                result = node.operator.apply(*operands, **node.attributes)
-        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
-            shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in operands if x is not None)
-            raise ValueError(
-                f"{graph.source}: cannot evaluate {node.op_type} node {node.name!r} "
-                f"on {shapes}: {str(error).rstrip('.')}."
-            ) from error
-        results = result if isinstance(result, tuple) else (result,)
-        for name, value in zip(node.outputs, results, strict=False):
-            if not isinstance(value, jax.Array):
-                value = certain[name] = np.asarray(value)
-            elif (exact := certain_result(node, certain)) is not None:
-                certain[name] = exact
-                # A float stays in the trace, where later sums may regroup its terms.
-                value = value if is_float(exact.dtype) else exact
-            values[name] = value
-    return [values[name] for name in graph.outputs]
+    # Before IR version 4, every weight had to be listed as an input.
+    fed = {value.name for value in graph.input} if model.ir_version >= 4 else set()
+    return Graph(
+        source=source,
+        inputs=inputs,
+        outputs=tuple(value.name for value in graph.output),
+        constants=constants,
+        nodes=tuple(nodes),
+        uses_float64=uses_float64,
+        annotations=read_annotations(graph),
+        foldable=frozenset(constants.keys() - fed),
+    )
 
 
 def _opset(model: onnx.ModelProto, source: str) -> int:
     newest = onnx.defs.onnx_opset_version()
-    versions = {item.version for item in model.opset_import if item.domain in STANDARD_DOMAINS}
+    declared = standard_opset(model.opset_import, source)
     # Without a standard opset there are only foreign operators, which are refused by name.
-    opset = max(versions, default=newest)
+    opset = newest if declared is None else declared
     if not MIN_OPSET <= opset <= newest:
         remedy = "Upgrade the onnx package" if opset > newest else "Use onnx.version_converter"
         raise ValueError(
@@ -162,15 +158,18 @@ def _unsupported(node: NodeProto, opset: int, read: set[str]) -> Iterator[str]:
                 yield f"Constant with attribute {item.name}"
     elif (operator := _operator(node, opset)) is None:
         yield f"operator {node.op_type}"
+    elif (operator_version(node.op_type, opset) or 0) > REVIEWED_OPSET:
+        yield f"{node.op_type} as it is defined after opset {REVIEWED_OPSET}"
     else:
         parameters = inspect.signature(operator.apply).parameters
+        choices = {**dict.fromkeys(FLAGS, (0, 1)), **operator.choices}
         for item in node.attribute:
             if item.name not in parameters:
                 yield f"{node.op_type} with attribute {item.name}"
-            elif item.name in operator.choices:
+            elif item.name in choices:
                 value = _attribute(item, node.name)
                 for choice in value if isinstance(value, list) else [value]:
-                    if choice not in operator.choices[item.name]:
+                    if choice not in choices[item.name]:
                         yield f"{node.op_type} with {item.name}={choice}"
         count = operator.outputs or len(node.output)
         for index, name in enumerate(node.output[count:], count + 1):

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-from onnx import TensorProto, external_data_helper, helper, inliner, numpy_helper
+from onnx import TensorProto, external_data_helper, helper, numpy_helper
 
 from absint.frontends.files import read_bytes
+from absint.frontends.onnx.inlining import inline_functions
 
 MAX_MODEL_BYTES = 2**31  # Protocol Buffers' own limit.
 
@@ -41,13 +42,7 @@ def load_model(path: Path) -> onnx.ModelProto:
     # The opset follows the graph in the file, so a cut between the two still parses.
     if not model.graph.output or not model.opset_import:
         raise _not_a_model(path)
-    if model.functions:
-        try:
-            model = inliner.inline_local_functions(model)
-        except (onnx.checker.ValidationError, RuntimeError, ValueError) as error:
-            raise ValueError(
-                f"{path} has functions that cannot be inlined ({error}). Export the model again."
-            ) from error
+    model = inline_functions(model, path)
     attributes = [a.t for node in model.graph.node for a in node.attribute if a.HasField("t")]
     for tensor in (*model.graph.initializer, *attributes):
         if external_data_helper.uses_external_data(tensor):

@@ -1,7 +1,7 @@
 """Sums and extrema along axes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -12,12 +12,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from absint.frontends.onnx.table import (
     Integers,
+    Node,
     Operator,
     Table,
     Value,
     divide_by_count,
     integers,
     known_integers,
+    require_exact,
     require_floats,
     scalar,
     staged,
@@ -64,17 +66,30 @@ def _log_sum_exp(x: Value, axes: Axes) -> Value:
     return lax.log(lax.reduce_sum(terms, axes)).astype(x.dtype) + peak
 
 
+def _axes(x: Value, axes: Integers | None, noop_with_empty_axes: int) -> Axes:
+    listed = [] if axes is None else integers(axes, "axes")
+    if not listed and not noop_with_empty_axes:
+        listed = list(range(x.ndim))
+    return tuple(sorted(normalize_axis_tuple(listed, x.ndim)))
+
+
+def reduced_axes(node: Node, values: Mapping[str, Value]) -> Axes:
+    """The axes that a reduction's node runs over."""
+    x, *given = (values[name] for name in node.inputs if name)
+    axes = given[0] if given else node.attributes.get("axes")
+    return _axes(x, axes, node.attributes.get("noop_with_empty_axes", 0))
+
+
 def _reduction(reduce: Reduce, on_integers: Callable[..., Any] | None = None) -> Operator:
     def apply(
         x: Value, axes: Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Value:
-        listed = [] if axes is None else integers(axes, "axes")
-        if not listed and not noop_with_empty_axes:
-            listed = list(range(x.ndim))
-        reduced = tuple(sorted(normalize_axis_tuple(listed, x.ndim)))
+        reduced = _axes(x, axes, noop_with_empty_axes)
         if on_integers is None:
             require_floats(x)
         elif known_integers(x):
+            if on_integers in (np.sum, np.prod):
+                require_exact(on_integers(np.abs(x.astype(np.float64)), reduced), x.dtype)
             return np.asarray(on_integers(x, reduced, keepdims=bool(keepdims)), x.dtype)
         result = reduce(x, reduced)
         return lax.expand_dims(result, reduced) if keepdims else result

@@ -1,7 +1,7 @@
 """Resizing to the nearest neighbour, which only copies."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -28,26 +28,30 @@ ROUNDINGS: dict[str, Callable[[Fraction], int]] = {
     "round_prefer_floor": lambda x: math.ceil(x - Fraction(1, 2)),
     "round_prefer_ceil": lambda x: math.floor(x + Fraction(1, 2)),
 }
+TIE_TOLERANCE = Fraction(2, 10**6)
+"""onnxruntime takes a coordinate for a tie if it is within half of this of one."""
+
+
+def _snapped(coordinate: Fraction) -> Fraction:
+    tie = math.floor(coordinate) + Fraction(1, 2)
+    return tie if abs(coordinate - tie) <= TIE_TOLERANCE else coordinate
 
 
 def _sources(old: int, new: int, scale: Fraction, coordinates: str, rounding: str) -> np.ndarray:
     """The input index for each output, which must be the same in float32 as it is exactly."""
 
-    def nearest(coordinate: Any) -> int:
-        exact = coordinate if isinstance(coordinate, Fraction) else Fraction(float(coordinate))
-        return min(max(ROUNDINGS[rounding](exact), 0), old - 1)
+    def nearest(points: Iterable[Fraction]) -> list[int]:
+        return [min(max(ROUNDINGS[rounding](point), 0), old - 1) for point in points]
 
-    exact, rounded = (
-        [
-            nearest(COORDINATES[coordinates](number(at), number(scale), old, new))
-            for at in range(new)
-        ]
-        for number in (Fraction, np.float32)
-    )
+    locate, single = COORDINATES[coordinates], np.float32
+    exact = nearest(locate(Fraction(at), scale, old, new) for at in range(new))
+    rounded = [Fraction(float(locate(single(at), single(scale), old, new))) for at in range(new)]
+    agree = exact == nearest(rounded) == nearest(map(_snapped, rounded))
     # onnxruntime copies a tensor whose shape doesn't change, whatever the scale.
-    if exact != rounded or (old == new and exact != list(range(old))):
+    if not agree or (old == new and exact != list(range(old))):
         raise ValueError(
-            f"runtimes disagree on the nearest neighbours when {old} elements become {new}"
+            f"runtimes disagree on the nearest neighbours when {old} elements become {new}; "
+            "export a Gather of the ones that you mean"
         )
     return np.array(exact, np.int64)
 

@@ -53,6 +53,11 @@ class Node:
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
 
+    def apply(self, *operands: Value | None) -> tuple[Value, ...]:
+        """The values of the outputs."""
+        result = self.operator.apply(*operands, **self.attributes)
+        return result if isinstance(result, tuple) else (result,)
+
 
 Table = dict[tuple[str, int], Operator]
 
@@ -103,6 +108,12 @@ def mover(*values: Value) -> ModuleType:
 def known_integers(*values: Value) -> bool:
     """Whether NumPy may compute with `values`."""
     return mover(*values) is np and not any(is_float(value.dtype) for value in values)
+
+
+def require_exact(estimate: Any, dtype: np.dtype) -> None:
+    """Refuse an integer result that runtimes wrap, saturate or round by way of float64."""
+    if not (np.abs(estimate) <= min(np.iinfo(dtype).max, 2**53 - 1)).all():
+        raise ValueError(f"runtimes disagree on a result this large in {dtype}")
 
 
 def require_floats(*values: Value) -> None:

@@ -1,9 +1,17 @@
 """Small ONNX files for tests."""
 
+import jax
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
+
+from absint import Box, bounds
+from absint.domains import FPSoundInterval
+from absint.frontends import from_onnx
+from tests.oracles.floats import assert_contains
 
 
 def save(folder, nodes, inputs, weights=None, outputs=("y",), opset=13, dtype=np.float32):
@@ -24,3 +32,61 @@ def save(folder, nodes, inputs, weights=None, outputs=("y",), opset=13, dtype=np
 
 def run_onnxruntime(path, **inputs):
     return onnxruntime.InferenceSession(path).run(None, inputs)
+
+
+def written(text, x, *, opset=17, imports="", functions="", **weights):
+    """A model from `x` to `y` in ONNX's text syntax. Python's floats take the type of `x`."""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}{imports}]>'
+    model = onnx.parser.parse_model(f"{header} test () => () {{ {text} }} {functions}")
+    code = helper.np_dtype_to_tensor_dtype(x.dtype)
+    model.graph.input.append(helper.make_tensor_value_info("x", code, x.shape))
+    model.graph.output.append(helper.make_tensor_value_info("y", code, None))
+    for name, weight in weights.items():
+        array = np.asarray(weight)
+        array = array.astype(x.dtype) if array.dtype == np.float64 else array
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def with_symbolic_axes(model, symbols):
+    for axis, symbol in zip(model.graph.input[0].type.tensor_type.shape.dim, symbols, strict=False):
+        axis.dim_param = symbol
+    return model
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).normal(size=shape).astype(np.float32)
+
+
+def imported(folder, model):
+    onnx.save(model, folder / "model.onnx")
+    return from_onnx(folder / "model.onnx")
+
+
+def at_each_level(model, x):
+    """onnxruntime's results, from no optimisation to all of it."""
+    results = []
+    for level in ("DISABLE_ALL", "ENABLE_BASIC", "ENABLE_EXTENDED", "ENABLE_ALL"):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = getattr(
+            onnxruntime.GraphOptimizationLevel, f"ORT_{level}"
+        )
+        options.log_severity_level, options.intra_op_num_threads = 4, 1
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        results.append(session.run(None, {"x": x})[0])
+    return results
+
+
+def assert_covered(folder, model, x):
+    """The bounds at `x` hold onnxruntime's result at each level, and flag no NaN."""
+    with jax.enable_x64(x.dtype == np.float64):
+        out = bounds(imported(folder, model), Box(x, x), domain=FPSoundInterval())
+    assert not out.maybe_nan
+    for y in at_each_level(model, x):
+        assert y.shape == out.lower.shape
+        assert_contains(out, y)
+
+
+def assert_refused(folder, model, x, message):
+    with pytest.raises(ValueError, match=message):
+        jax.eval_shape(imported(folder, model), x)

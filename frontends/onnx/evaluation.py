@@ -1,0 +1,56 @@
+"""Trace the nodes of a graph."""
+
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+
+from absint.frontends.onnx.annotations import check_annotations
+from absint.frontends.onnx.fusions import covered
+from absint.frontends.onnx.graph import Graph
+from absint.frontends.onnx.misreadings import Misreading, misreadings
+from absint.frontends.onnx.shapes import certain_result
+from absint.frontends.onnx.table import Node, Value
+from absint.frontends.onnx.view import View
+from absint.numerics.formats import is_float
+
+
+def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
+    """Trace the nodes in order. `given` holds the inputs, and may stand in for constants."""
+    values: dict[str, Value] = {**graph.constants, **given}
+    certain = dict(graph.constants)
+    view = View(graph.nodes, values, graph.constants)
+    misread: list[Misreading] = []
+    for node in graph.nodes:
+        operands = [values[name] if name else None for name in node.inputs]
+        for at, name in enumerate(node.inputs):
+            if at in node.operator.known and name in certain:
+                operands[at] = certain[name]
+        try:
+            with jax.named_scope(f"onnx:{node.name}"):
+                _record(node, covered(node, view).apply(*operands), values, certain)
+            misread += misreadings(node, view, graph.foldable)
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in operands if x is not None)
+            raise ValueError(
+                f"{graph.source}: cannot evaluate {node.op_type} node {node.name!r} "
+                f"on {shapes}: {str(error).rstrip('.')}."
+            ) from error
+    check_annotations(graph.annotations, values, graph.source)
+    if misread:
+        lines = "".join(f"\n  {line}" for line in dict.fromkeys(map(str, misread)))
+        raise ValueError(f"{graph.source} has nodes whose meaning onnxruntime changes:{lines}")
+    return [values[name] for name in graph.outputs]
+
+
+def _record(
+    node: Node, results: tuple[Value, ...], values: dict[str, Value], certain: dict[str, np.ndarray]
+) -> None:
+    for name, value in zip(node.outputs, results, strict=False):
+        if not isinstance(value, jax.Array):
+            value = certain[name] = np.asarray(value)
+        elif (exact := certain_result(node, certain)) is not None:
+            certain[name] = exact
+            # A float stays in the trace, where later sums may regroup its terms.
+            value = value if is_float(exact.dtype) else exact
+        values[name] = value

@@ -1,0 +1,222 @@
+"""Find the nodes that onnxruntime's optimiser replaces by something with another meaning.
+
+Such a file has one result with optimisation and another without, so it is refused. Each check
+looks back from a node that has just been traced, and words the cause and the way out.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from absint.frontends.onnx.reductions import reduced_axes
+from absint.frontends.onnx.table import Node
+from absint.frontends.onnx.view import View
+from absint.numerics.formats import is_float
+
+KEEP_THEIR_LAYOUT = (
+    *("Attention", "Conv", "ConvTranspose", "Einsum", "Flatten", "Gemm", "MatMul"),
+    *("GRU", "LSTM", "RNN", "Shape", "Size"),
+)
+"""onnxruntime pushes no Transpose through these."""
+
+
+@dataclass(frozen=True)
+class Misreading:
+    """What onnxruntime makes of `nodes`, and how to write them so that it doesn't."""
+
+    nodes: tuple[Node, ...]
+    effect: str
+    remedy: str
+
+    def __str__(self) -> str:
+        names = ", ".join(dict.fromkeys(f"{node.op_type} {node.name!r}" for node in self.nodes))
+        return f"{names}: {self.effect}. {self.remedy}."
+
+
+def misreadings(node: Node, view: View, foldable: Collection[str]) -> Iterator[Misreading]:
+    """The misreadings that end at `node`. `foldable` names the weights that no caller can feed."""
+    if node.op_type == "MatMul":
+        yield from _transposed_times_vector(node, view, foldable)
+    for check in CHECKS.get(node.op_type, ()):
+        yield from check(node, view)
+
+
+def _quotients(name: str, view: View) -> Iterator[tuple[Node, str, str]]:
+    """The node, the numerator and the divisor, if `name` is a / b or a · (1 / b)."""
+    if division := view.source(name, "Div"):
+        yield division, division.inputs[0], division.inputs[1]
+    if product := view.source(name, "Mul"):
+        for factor, inverse in _reciprocal_factors(product, view):
+            yield product, factor, inverse.inputs[1]
+
+
+def _reciprocal_factors(product: Node, view: View) -> Iterator[tuple[str, Node]]:
+    """The factor a and the division, if `product` is a · (1 / b), which becomes a / b."""
+    for factor, other in (product.inputs, product.inputs[::-1]):
+        inverse = view.source(other, "Div")
+        if inverse and view.number(inverse.inputs[0]) == 1:
+            yield factor, inverse
+
+
+def _product_with_reciprocal(node: Node, view: View) -> Iterator[Misreading]:
+    for factor, inverse in _reciprocal_factors(node, view):
+        one, divisor = (view.values[name] for name in inverse.inputs)
+        if not is_float(one.dtype):
+            effect = "it turns a · (1 / b) into a / b, which differs for integers"
+        elif one.ndim > max(divisor.ndim, view.values[factor].ndim):
+            effect = "it turns a · (1 / b) into a / b, and loses the axes of the 1"
+        else:
+            continue
+        yield Misreading((inverse, node), effect, "Write the quotient that you mean with one Div")
+
+
+@dataclass(frozen=True)
+class _Deviation:
+    """The nodes of √(mean(power) + ε). `shift` is None without an ε."""
+
+    root: Node
+    shift: Node | None
+    mean: Node
+    power: Node
+
+
+def _deviations(name: str, view: View) -> Iterator[_Deviation]:
+    if (root := view.source(name, "Sqrt")) is None:
+        return
+    shift = view.source(root.inputs[0], "Add")
+    for term in (shift or root).inputs:
+        mean = view.source(term, "ReduceMean")
+        if mean and (power := view.source(mean.inputs[0], "Pow")):
+            yield _Deviation(root, shift, mean, power)
+
+
+def _centring(name: str, view: View) -> Node | None:
+    """The subtraction, if `name` is x - mean(x) or its reverse."""
+    node = view.source(name, "Sub")
+    return node if node and any(view.source(x, "ReduceMean") for x in node.inputs) else None
+
+
+def _subtracted_mean(centring: Node, view: View) -> Node | None:
+    """The mean of x - mean(x), or None if the subtraction is reversed."""
+    first, second = (view.source(name, "ReduceMean") for name in centring.inputs)
+    # If x is a mean itself, the subtracted one is that which reads the other.
+    if first and second and view.origin(second.inputs[0]) != view.origin(centring.inputs[0]):
+        return None
+    return second
+
+
+def _is_misaligned(mean: Node, view: View) -> bool:
+    """Whether `mean` drops its axes, and then broadcasts along other axes than it reduced."""
+    before, after = (view.values[name].shape for name in (mean.inputs[0], mean.outputs[0]))
+    axes = reduced_axes(mean, view.values)
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(before))
+    return (1,) * (len(before) - len(after)) + after != kept
+
+
+def _differences(
+    deviation: _Deviation, centring: Node | None, view: View, *, inverted: bool
+) -> Iterator[str]:
+    """How the nodes differ from the normalisation that onnxruntime takes them for."""
+    base, exponent = deviation.power.inputs
+    exponents = view.constant(exponent)
+    squares = exponents is not None and bool((exponents == 2).all())
+    means = [deviation.mean]
+    if centring is None:
+        # Without the subtraction it is a root mean square, for which these two are checked.
+        if inverted or not squares:
+            return
+    else:
+        if inverted:
+            yield "the division is reversed"
+        if not squares:
+            yield "the power is no square"
+        if subtracted := _subtracted_mean(centring, view):
+            means.append(subtracted)
+        else:
+            yield "the subtraction is reversed"
+    if any(_is_misaligned(mean, view) for mean in means):
+        yield "a mean has keepdims=0"
+    if view.values[deviation.root.outputs[0]].ndim > view.values[base].ndim:
+        yield "a constant adds axes"
+
+
+def _spelled_out_normalization(scaling: Node, view: View) -> Iterator[Misreading]:
+    """The fusions match the types of the nodes, but check few of their operands."""
+    quotients = (found for name in scaling.inputs for found in _quotients(name, view))
+    for quotient, numerator, divisor in quotients:
+        for top, bottom, inverted in ((numerator, divisor, False), (divisor, numerator, True)):
+            for deviation in _deviations(bottom, view):
+                centred = any(_centring(name, view) for name in deviation.power.inputs)
+                centring = _centring(top, view) if centred else None
+                if found := list(_differences(deviation, centring, view, inverted=inverted)):
+                    nodes = (centring, deviation.power, deviation.mean, quotient, scaling)
+                    yield Misreading(
+                        tuple(filter(None, nodes)),
+                        f"it fuses them into a layer normalisation, though {' and '.join(found)}",
+                        "If you mean one, use LayerNormalization. If not, write the power with "
+                        "Mul, or the root as a Pow of 0.5",
+                    )
+
+
+def _normalized_sum(node: Node, view: View) -> Iterator[Misreading]:
+    """A sum and its LayerNormalization become one kernel, which knows only the last axis."""
+    x, scale = (view.values[name] for name in node.inputs[:2])
+    # Even an addition of zero may be fused before it is removed.
+    between = [skipped for skipped, _ in view.skipped(node.inputs[0]) if skipped.op_type == "Add"]
+    total = view.source(node.inputs[0], "Add") or next(iter(between), None)
+    if total is None or x.ndim != 3 or scale.ndim != 1:
+        return
+    if math.prod(x.shape[node.attributes.get("axis", -1) : -1]) > 1:
+        yield Misreading(
+            (total, node),
+            "it fuses them into a kernel that normalises the last axis alone",
+            "Give the scale and the bias the full shape of the normalised axes",
+        )
+
+
+def _transposed_times_vector(
+    node: Node, view: View, foldable: Collection[str]
+) -> Iterator[Misreading]:
+    """A Transpose of the last two axes joins the MatMul, which ignores it before a vector."""
+    matrix, vector = (view.values[name] for name in node.inputs)
+    if vector.ndim != 1 or matrix.ndim < 2 or 1 in matrix.shape[-2:]:
+        return
+    upstream = view.may_come_from(node.inputs[0], KEEP_THEIR_LAYOUT)
+    nodes = [found for name, found in view.producers.items() if name in upstream]
+    # Axes keep their places from the end unless a node on the way removes or rearranges some.
+    rearranges = any(
+        found.op_type == "Reshape" or view.values[found.inputs[0]].ndim > matrix.ndim
+        for found in nodes
+        if found.op_type not in KEEP_THEIR_LAYOUT
+    ) or any(found.op_type in ("Squeeze", "Unsqueeze", "Gather") for found in nodes)
+    for found in nodes:
+        if found.op_type != "Transpose" or found.inputs[0] in foldable:
+            continue
+        order = found.attributes.get("perm")
+        if rearranges or not order or order[-1] != len(order) - 1:
+            yield Misreading(
+                (found, node),
+                "it fuses them, and then multiplies the vector by the matrix untransposed",
+                "Make the vector a matrix of one column, or write the product with Einsum",
+            )
+
+
+def _cast_out_of_range(node: Node, view: View) -> Iterator[Misreading]:
+    x, result = view.values[node.inputs[0]], view.values[node.outputs[0]]
+    if not is_float(x.dtype) or result.dtype.kind not in "iu":
+        return
+    if (numbers := view.constant(node.inputs[0])) is not None:
+        limits, whole = np.iinfo(result.dtype), np.trunc(numbers.astype(np.float64))
+        if not ((limits.min <= whole) & (whole < limits.max + 1)).all():
+            effect = f"it wraps a float that {result.dtype} can't hold, where JAX saturates"
+            yield Misreading((node,), effect, "Clip the number first")
+
+
+CHECKS: dict[str, tuple[Callable[[Node, View], Iterator[Misreading]], ...]] = {
+    "Mul": (_product_with_reciprocal, _spelled_out_normalization),
+    "LayerNormalization": (_normalized_sum,),
+    "Cast": (_cast_out_of_range,),
+    "CastLike": (_cast_out_of_range,),
+}
