@@ -63,7 +63,9 @@ class Interval(Domain[Box]):
             node = graph.combine(nodes, offset, self.arithmetic)
             mixes = any(isinstance(linear, Weighted) for linear, _ in terms)
             return node.box & tighten(node, self) if mixes else _OfBall.of(node)
-        boxes = [linear.image(box, self.arithmetic) for linear, box in terms]
+        boxes = [
+            linear.image(self.from_box(self.to_box(x)), self.arithmetic) for linear, x in terms
+        ]
         if offset is not None:
             boxes.append(Box(offset, offset))
         return reduce(self.arithmetic.add, boxes)

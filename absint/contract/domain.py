@@ -134,6 +134,10 @@ class Domain(ABC, Generic[V]):
         """Describe one array."""
         return self.from_box(known.box)
 
+    def merge_with(self, value: V, earlier: V) -> V:
+        """`value` is the box of `earlier` in or after a loop, which a compiler may see through."""
+        return value
+
     def maybe_nan(self, value: V) -> Array | None:
         """Where `value` may be NaN, if values keep track of that."""
         return None

@@ -27,6 +27,12 @@ def same_index(pairs: dict[int, int], target: Shape) -> Footprint:
     return {a: (b, sparse.eye_array(target[a], dtype=bool, format="csr")) for a, b in pairs.items()}
 
 
+def is_identity(matrix: Any) -> bool:
+    """Whether a footprint's matrix says that each index reads itself only."""
+    rows, columns = matrix.nonzero()
+    return matrix.shape == (len(rows), len(rows)) and bool(np.all(rows == columns))
+
+
 def kept_axes(source: Shape, axes: Shape) -> dict[int, int]:
     """For each axis of a reduction's result, the operand's axis."""
     return dict(enumerate(axis for axis in range(len(source)) if axis not in axes))

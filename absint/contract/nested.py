@@ -52,6 +52,8 @@ class Loop(Kind):
     length: int = 0
     reverse: bool = False
     condition: Program | None = None
+    unchanged: tuple[int, ...] = ()
+    """The carried values, counted from 0, that a compiler may find never to change."""
 
     foldable = False
 

@@ -153,6 +153,8 @@ class Sum(Kind):
     reads: Callable[[], Footprint] = field(default=dict, compare=False)
     indices: int = 0
     """That many operands come before the data and say what to add."""
+    axes: Shape | None = None
+    """Set if it adds up everything along these axes."""
 
     def bind(self, operation: "Operation", operands: Sequence[Any]) -> LinearMap:
         total = partial(self.total, *(x.stored for x in operands[: self.indices]))
@@ -226,6 +228,8 @@ class Operation:
     execute: Callable[..., Any]
     """Run the step on arrays, as JAX would."""
     locate: Callable[[], str] = field(compare=False, repr=False)
+    may_merge: bool = False
+    """A compiler may remove the step, or merge it with those that compute its operands."""
 
     @property
     def output(self) -> Variable:

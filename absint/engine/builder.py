@@ -15,6 +15,7 @@ from absint.contract.operations import Cast, Exact, Kind, Operation, Role, Varia
 from absint.contract.program import Program
 from absint.engine.calls import Call, call, identity, literal
 from absint.engine.composites import fuse
+from absint.engine.folding import Folding
 from absint.engine.sources import locate
 
 
@@ -40,6 +41,9 @@ class Builder:
         self.constants: dict[Variable, Any] = {}
         self.fills: dict[Variable, np.ndarray] = {}
         """For a variable whose elements all equal one literal, that literal."""
+        self.folding = Folding(self.fills)
+        self.refusals: list[str] = []
+        """What is an error even in dead code."""
         self._literals: dict[Call, Variable] = {}
         self._ids = count()
 
@@ -47,12 +51,13 @@ class Builder:
         return Variable(next(self._ids), tuple(shape), dtype, role)
 
     def add(self, operation: Operation) -> None:
-        self.operations.append(operation)
+        self.operations.append(self.folding.marked(operation))
 
     def nested(self) -> "Builder":
         """A builder for the body of a loop, whose ids differ from ours."""
         builder = Builder(self.lower, self.unroll)
-        builder._ids = self._ids
+        builder._ids, builder.refusals = self._ids, self.refusals
+        builder.fills, builder.folding = self.fills, self.folding
         return builder
 
     def input(self, shape: Shape, dtype: Any, varies: bool) -> tuple[Variable, Variable]:
@@ -89,6 +94,9 @@ class Builder:
         consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
         names = dict(zip(jaxpr.invars, operands, strict=True))
         for name, array in zip(jaxpr.constvars, consts, strict=True):
+            if isinstance(array, jax.Ref):
+                # Each use is an effect, and is refused. So the contents don't matter.
+                array = np.zeros(array.shape, array.dtype)
             names[name] = self.constant(array, name.aval.dtype)
 
         def read(atom: Any) -> Variable:
@@ -138,6 +146,10 @@ class Step:
     @property
     def params(self) -> Mapping[str, Any]:
         return self.calls[-1].params
+
+    @property
+    def source(self) -> str:
+        return locate(self.calls)
 
     @property
     def avals(self) -> list[Any]:

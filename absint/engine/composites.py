@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 from jax import Array
 
 from absint.contract.functions import EXP, LOG, RECIPROCAL
-from absint.contract.linear import Shape
+from absint.contract.linear import Shape, is_identity, kept_axes
 from absint.contract.nested import Chain, Composite, Softmax
 from absint.contract.operations import (
     Add,
@@ -20,6 +19,7 @@ from absint.contract.operations import (
     Product,
     Role,
     Select,
+    Sum,
     Variable,
 )
 from absint.contract.program import Program
@@ -89,9 +89,9 @@ class _Graph:
             return None
         first, second = operation.inputs
         total = self._reduction(second, Elementwise(LOG if log else RECIPROCAL))
-        if total is None or total.primitive != "reduce_sum":
+        if total is None or not isinstance(total.kind, Sum) or (axes := total.kind.axes) is None:
             return None
-        axes, terms = _axes(total), self._uncast(total.inputs[0])
+        terms = self._uncast(total.inputs[0])
         exponential = self.producers.get(terms)
         if exponential is None or exponential.kind != Elementwise(EXP):
             return None
@@ -109,30 +109,35 @@ class _Graph:
 
     def _uncast(self, x: Variable) -> Variable:
         while (step := self.producers.get(x)) and isinstance(step.kind, Cast):
-            if step.primitive == "input":
+            if step.inputs[0] not in self.producers:
                 break
             x = step.inputs[0]
         return x
 
     def _reduction(self, x: Variable, through: Elementwise | None = None) -> Operation | None:
         """The reduction whose result, `through` one function, is spread over its axes to give x."""
-        shape, compact = x.shape, x.shape
+        # For an axis of x, the axis of the value before it that is read at the same index.
+        aligned = {axis: axis for axis, size in enumerate(x.shape) if size > 1}
         step = self.producers.get(x)
-        while step is not None and step.primitive not in ("reduce_sum", "reduce_max"):
+        while step is not None and _axes(step) is None:
             kind = step.kind
             if through is not None and kind == through:
                 through = None
-            elif step.primitive == "broadcast_in_dim" and step.output.shape == compact == shape:
-                compact = step.inputs[0].shape
-                if len(compact) != len(shape):
-                    return None
-            elif not (isinstance(kind, Cast) or (isinstance(kind, Move) and kind.is_reshape)):
+            elif isinstance(kind, Move) and kind.reads is not None and len(step.inputs) == 1:
+                reads = kind.reads(0)
+                aligned = {
+                    axis: reads[at][0]
+                    for axis, at in aligned.items()
+                    if at in reads and is_identity(reads[at][1])
+                }
+            elif not isinstance(kind, Cast):
                 return None
             step = self.producers.get(step.inputs[0])
-        if step is None or through is not None or step.inputs[0].shape != shape:
+        if step is None or through is not None or step.inputs[0].shape != x.shape:
             return None
-        kept = tuple(1 if axis in _axes(step) else size for axis, size in enumerate(shape))
-        return step if compact == kept else None
+        kept = kept_axes(x.shape, _axes(step) or ())
+        wanted = {axis: at for at, axis in kept.items() if x.shape[axis] > 1}
+        return step if wanted.items() <= aligned.items() else None
 
     def _body(self, entry: Variable, last: Operation) -> Program:
         found, stack = {last.output: last}, [last]
@@ -146,8 +151,9 @@ class _Graph:
         return Program((entry, *dict.fromkeys(constants)), operations, last.outputs)
 
 
-def _axes(reduction: Any) -> Shape:
-    return tuple(sorted(dict(reduction.execute.params)["axes"]))
+def _axes(operation: Operation) -> Shape | None:
+    """The axes that an operation reduces, if it is a reduction."""
+    return operation.kind.axes if isinstance(operation.kind, Sum | Extremum) else None
 
 
 def _composite(kind: Composite, name: str, last: Operation) -> Operation:

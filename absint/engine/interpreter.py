@@ -62,17 +62,30 @@ class Interpreter:
     def _loop(self, loop: Loop, operands: Sequence[Any]) -> list[Any]:
         """Values enter and leave each iteration as boxes, so the body compiles once."""
         carried = loop.body.inputs[loop.fixed :][: loop.carried]
+        # A compiler moves what doesn't change out of the loop, where it meets the code around it.
+        invariant = [*range(loop.fixed), *(loop.fixed + at for at in loop.unchanged)]
 
         def run(program: Program, inputs: Sequence[Any]) -> tuple[list[Any], Array]:
             inner = Interpreter(self.domain, self.working_dtype)
-            results = inner.run(program, list(map(inner._unpack, inputs)))
+            values = list(map(inner._unpack, inputs))
+            for at in invariant:
+                values[at] = self._merge(values[at], operands[at])
+            results = inner.run(program, values)
             like = (*carried, *program.outputs[loop.carried :])
             packed = map(inner._pack, results, like if program is loop.body else program.outputs)
             return list(packed), inner.void
 
         packed = list(map(self._pack, operands, loop.body.inputs))
         results, self.void = iterate(loop, run, packed, self.void)
-        return list(map(self._unpack, results))
+        values = list(map(self._unpack, results))
+        for at in loop.unchanged:
+            values[at] = self._merge(values[at], operands[loop.fixed + at])
+        return values
+
+    def _merge(self, value: Any, earlier: Any) -> Any:
+        if isinstance(value, Known) or isinstance(earlier, Known):
+            return value
+        return self.domain.merge_with(value, earlier)
 
     def _pack(self, value: Any, like: Variable) -> Array | Box:
         if like.role == Role.EXACT:

@@ -17,6 +17,11 @@ class UnsupportedPrimitiveError(NotImplementedError):
     """The function uses primitives that absint can't bound."""
 
 
+PRINTING = ("debug_print", "debug_callback")
+"""The only effects that are known to change no result."""
+ROUNDING = ("mul", "dot_general", "conv_general_dilated")
+"""These can turn floats into integers, and round on the way."""
+
 Expansions = Callable[[str], Callable[..., Any] | None]
 """From the name of a primitive to a JAX function that stands for it, if there is one."""
 
@@ -33,7 +38,7 @@ def lower(
     outputs = builder.inline(jaxpr, [read for _, read in inputs])
     constants = builder.used_constants(outputs)
     program = builder.program([*(given for given, _ in inputs), *constants], outputs)
-    problems = list(dict.fromkeys(_problems(program)))
+    problems = list(dict.fromkeys((*builder.refusals, *_problems(program))))
     if problems:
         raise UnsupportedPrimitiveError(
             f"absint can't bound {', '.join(problems)}. Rewrite these parts with the primitives "
@@ -44,6 +49,10 @@ def lower(
 
 def _lower_equation(expansions: Expansions, step: Step, *operands: Variable) -> Sequence[Variable]:
     rule = RULES.get(step.name)
+    if step.calls[-1].effects and step.name not in PRINTING and not (rule and rule.nests):
+        # What it changes may be read later, so it is no dead code although nothing uses its result.
+        reason = "it has an effect, such as using a `Ref` or calling the host"
+        step.builder.refusals.append(f"`{step.name}` ({step.source}: {reason})")
     if rule is None and (expansion := expansions(step.name)):
         return _expand(step, expansion, operands)
     dtypes = [x.dtype for x in (*operands, *step.avals) if hasattr(x, "dtype")]
@@ -54,6 +63,9 @@ def _lower_equation(expansions: Expansions, step: Step, *operands: Variable) -> 
             if jnp.issubdtype(dtype, jnp.inexact) and dtype.name not in FORMATS:
                 raise Refusal(f"{dtype} is not supported")
         if rule is not None and (rule.nests or not _is_exact(step, operands)):
+            if unread := rule.unread(step.params):
+                names = " and ".join(f"`{name}`" for name in unread)
+                raise Refusal(f"it sets {names}, which its rule doesn't read")
             results = rule.lower(step, *operands)
             return [results] if isinstance(results, Variable) else results
         if _is_exact(step, operands):
@@ -85,6 +97,7 @@ def _is_exact(step: Step, operands: Sequence[Variable]) -> bool:
     return (
         all(x.role == Role.EXACT for x in operands)
         and not any(is_float(aval.dtype) for aval in step.avals)
+        and not (step.name in ROUNDING and any(is_float(x.dtype) for x in operands))
         and not any("jaxpr" in name or "callback" in name for name in calls)
     )
 

@@ -38,8 +38,8 @@ class Box:
         if not is_traced(leaves, limits):
             for leaf in leaves:
                 check_centre(np.asarray(leaf), eps, *limits)
-        lower = [side(leaf, eps, limits[0], -1) for leaf in leaves]
-        upper = [side(leaf, eps, limits[1], 1) for leaf in leaves]
+        lower = [_as_weak_as(leaf, side(leaf, eps, limits[0], -1), -1) for leaf in leaves]
+        upper = [_as_weak_as(leaf, side(leaf, eps, limits[1], 1), 1) for leaf in leaves]
         return cls(jax.tree.unflatten(structure, lower), jax.tree.unflatten(structure, upper))
 
     @property
@@ -119,6 +119,13 @@ def check_centre(x: np.ndarray, eps: Any, low: Any, high: Any) -> None:
             f"[{np.min(low):g}, {np.max(high):g}]. Scale the data (for pixels, divide by 255) or "
             "change the range."
         )
+
+
+def _as_weak_as(centre: Any, end: Any, direction: int) -> Any:
+    """Keep a weak type, on which it depends what the model computes in."""
+    if not getattr(centre, "weak_type", False):
+        return end
+    return lax.convert_element_type(convert(end, jnp.result_type(float), direction), float)
 
 
 def _float_dtype(x: Any) -> np.dtype:

@@ -108,6 +108,7 @@ def trace(
     check_model(f)
     leaves, structure = jax.tree.flatten(tuple(args), is_leaf=lambda x: isinstance(x, Box))
     inputs: list[Any] = []
+    weak: list[bool] = []
     layouts: list[Any] = []
     invalid: Any = False
     for leaf in leaves:
@@ -117,6 +118,7 @@ def trace(
                 held = model_dtype(f, dtype, jax.numpy.promote_types(low.dtype, high.dtype))
                 invalid |= _is_invalid(low, high)
                 inputs.append(Box(convert(low, held, -1), convert(high, held, 1)))
+                weak.append(dtype is None and any(map(_may_be_weak, (low, high))))
             if isinstance(leaf, Ball):
                 inputs[-1] = _ball_in(inputs[-1], leaf)
                 invalid |= _is_invalid(leaf.centre.lower, leaf.centre.upper)
@@ -125,6 +127,7 @@ def trace(
         elif isinstance(leaf, jax.Array | np.ndarray | np.generic):
             layout = jax.tree.structure(0)
             inputs.append(_plain(leaf, f, dtype))
+            weak.append(getattr(leaf, "weak_type", False))
         else:
             layout = None
         layouts.append(layout)
@@ -140,11 +143,20 @@ def trace(
     varying = [isinstance(x, Box) for x in inputs]
     likes = [x.lower if isinstance(x, Box) else x for x in inputs]
     avals = [
-        jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype, True)) for x in likes
+        jax.ShapeDtypeStruct(
+            x.shape, jax.dtypes.canonicalize_dtype(x.dtype, True), weak_type=is_weak
+        )
+        for x, is_weak in zip(likes, weak, strict=True)
     ]
     jaxpr, result = jax.make_jaxpr(flat, return_shape=True)(*avals)
     program, constants = lower(jaxpr, varying, UNROLLED_OPERATIONS if unroll else 0, expansions)
     return Traced(program, [*inputs, *constants], jax.tree.structure(result), invalid)
+
+
+def _may_be_weak(end: Any) -> bool:
+    """A weakly typed array takes the type of what it meets, and so does a number of Python's."""
+    is_number = end.shape == () and end.dtype in (np.float64, np.int64)
+    return bool(getattr(end, "weak_type", is_number))
 
 
 def _ball_in(box: Box, ball: Ball) -> Ball:

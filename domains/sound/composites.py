@@ -16,6 +16,7 @@ from absint.contract.nested import Composite, Softmax
 from absint.contract.operations import Operation
 from absint.contract.relaxation import between
 from absint.domains.sound.ledger import Ledger
+from absint.domains.sound.origin import Origin
 from absint.domains.sound.value import Deployed, Tracked, reconcile
 from absint.numerics.arithmetic import OUTWARD, pin
 from absint.numerics.box import Box
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
     from absint.domains.sound.rules import Rules
 
 
-def follow(rules: "Rules", kind: Composite, x: Tracked, parameters: Sequence[Any]) -> Any:
-    """The state of the result. `rules` follow ideal values as boxes, and that of `x` is one."""
+def follow(
+    rules: "Rules", kind: Composite, x: Tracked, parameters: Sequence[Any]
+) -> tuple[Deployed | Ledger, Origin]:
+    """The result's state and origin. `rules` follow ideal values as boxes, as `x` has its own."""
     facts = {}
     if isinstance(kind, Softmax):
         facts = {kind.shifted: Box(-jnp.inf, 0.0), kind.total: Box(1.0, jnp.inf)}
@@ -35,8 +38,9 @@ def follow(rules: "Rules", kind: Composite, x: Tracked, parameters: Sequence[Any
         fact = facts.get(operation.output)
         return [result if fact is None else _given(result, result.ideal & fact)]
 
-    def run(operand: Tracked) -> Deployed | Ledger:
-        return kind.body.walk(step, [operand, *parameters])[0].state
+    def run(operand: Tracked) -> tuple[Deployed | Ledger, Origin]:
+        (result,) = kind.body.walk(step, [operand, *parameters])
+        return result.state, result.origin
 
     if not (jumps := thresholds(kind.body)):
         return run(x)
@@ -47,18 +51,21 @@ def follow(rules: "Rules", kind: Composite, x: Tracked, parameters: Sequence[Any
         near = OUTWARD.widen(OUTWARD.widen(threshold.range, 2 * error), 2 * threshold.error)
         near = OUTWARD.widen(near, near.magnitude * OUTWARD.relative_error(16, error.dtype))
         knots = insert(insert(knots, near.lower), near.upper)
-    return _worst(jax.vmap(lambda box: run(_given(x, box)))(between(pin(knots))))
+    states, origins = jax.vmap(lambda box: run(_given(x, box)))(between(pin(knots)))
+    trail = origins.trail and replace(origins.trail, lever=origins.trail.lever.max(0), offset=None)
+    argument, hidden = (each and _worst(each) for each in (origins.argument, origins.hidden))
+    return _worst(states), Origin(trail=trail, argument=argument, hidden=hidden)
 
 
 def _given(x: Tracked, ideal: Box) -> Tracked:
     """`x`, if its ideal value lies in the given box."""
     if isinstance(state := x.state, Deployed):
-        return Tracked(ideal, reconcile(state.range, state.error, state.nan, ideal))
-    return Tracked(ideal, state)
+        state = reconcile(state.range, state.error, state.nan, ideal)
+    return Tracked(ideal, state, x.origin)
 
 
-def _worst(states: Deployed | Ledger) -> Deployed | Ledger:
-    """A state that covers all those on the first axis."""
+def _worst(states: Any) -> Any:
+    """A `Deployed` or a `Ledger` that covers all those on the first axis."""
     worst = jax.tree.map(lambda x: x.max(0), states)
     if isinstance(states, Deployed):
         return replace(worst, range=Box(states.range.lower.min(0), worst.range.upper))

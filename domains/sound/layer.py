@@ -11,6 +11,7 @@ from jax import Array
 
 from absint.contract.domain import Domain, Terms
 from absint.contract.operations import Known, Operation
+from absint.domains.sound.rewrites import covering
 from absint.domains.sound.rules import Rules
 from absint.domains.sound.value import Deployed, Tracked, reconcile
 from absint.numerics.arithmetic import OUTWARD
@@ -101,6 +102,12 @@ class FPSound(Domain[Tracked]):
 
     def enclosure(self, value: Tracked) -> Box:
         return self.rules.settle(value).range
+
+    def merge_with(self, value: Tracked, earlier: Tracked) -> Tracked:
+        hidden = earlier.open_sum
+        if hidden is not None:
+            hidden = covering(self.rules.settle(value), [hidden], hidden.counts.format)
+        return replace(value, origin=replace(earlier.origin, hidden=hidden))
 
     def maybe_nan(self, value: Tracked) -> Array:
         return self.rules.settle(value).nan

@@ -70,21 +70,15 @@ class Counts:
     """A varying factor has been distributed over the sum. Only constants can still join it."""
 
     @property
+    def growth(self) -> float:
+        """Bounds the factor by which all roundings together enlarge a term."""
+        return 1 + growth(self.factors + self.additions + self.own * 2.0**-23)
+
+    @property
     def safe_peak(self) -> float:
         """Below this a partial product doesn't overflow, and its reciprocal doesn't underflow."""
         limit = min(self.format.largest, 1 / self.format.tiny)
-        return limit / 2 / (1 + growth(self.factors + self.additions + self.own * 2.0**-23))
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Trail:
-    """The factors of a value that is a product, which a later product may regroup with its own."""
-
-    lever: Array
-    """The product of max(1, |factor|)."""
-    units: float = field(metadata={"static": True})
-    underflows: float = field(metadata={"static": True})
+        return limit / 2 / self.growth
 
 
 @jax.tree_util.register_dataclass
@@ -92,7 +86,6 @@ class Trail:
 class Ledger:
     totals: Totals
     counts: Counts = field(metadata={"static": True})
-    trail: Trail | None = None
 
     @classmethod
     def of_one(cls, box: Box, error: Array, number_format: FloatFormat) -> "Ledger":
@@ -104,9 +97,26 @@ class Ledger:
         lower = {"least_positive": t.least_negative, "least_negative": t.least_positive}
         return replace(self, totals=replace(t, positive=t.negative, negative=t.positive, **lower))
 
+    def unsigned(self) -> "Ledger":
+        """The same terms, each with either sign."""
+        size, zero = self.totals.magnitude, jnp.zeros_like(self.totals.magnitude)
+        signs = {"positive": size, "negative": size, "least_positive": zero, "least_negative": zero}
+        return replace(self, totals=replace(self.totals, **signs))
+
+    def rounding(self) -> Array:
+        """How far the deployed sum may be from the exact total of its terms."""
+        totals = replace(self.totals, carried=jnp.zeros_like(self.totals.carried))
+        return _settle(totals, self._factors, False)[1]
+
     def carry(self, error: Array) -> "Ledger":
         totals = replace(self.totals, carried=self.totals.carried + error)
-        return Ledger(totals, replace(self.counts, own=self.counts.own + 1), self.trail)
+        return Ledger(totals, replace(self.counts, own=self.counts.own + 1))
+
+    def blurred(self, error: Array) -> "Ledger":
+        """Add a term of at most that size, which the ideal value lacks."""
+        t = self.totals
+        larger = {key: getattr(t, key) + error for key in ("positive", "negative", "magnitude")}
+        return Ledger(replace(t, **larger), self.counts).carry(error)
 
     def undefined_where(self, condition: Array) -> "Ledger":
         """Let the sum overflow on both sides where `condition` holds."""

@@ -8,7 +8,8 @@ from jax import Array
 
 from absint.contract.linear import Form
 from absint.contract.products import Dot
-from absint.domains.sound.ledger import Counts, Ledger, Totals, Trail, positive_product
+from absint.domains.sound.ledger import Counts, Ledger, Totals, positive_product
+from absint.domains.sound.origin import Trail
 from absint.numerics.arithmetic import OUTWARD, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment, ProductFormats
@@ -26,12 +27,16 @@ class Factor:
 
     @property
     def factors(self) -> Trail:
-        return self.trail or Trail(jnp.maximum(self.range.magnitude, 1), 0.0, 0.0)
+        """The operand as a product, if only of itself."""
+        lever = jnp.maximum(self.range.magnitude, 1)
+        if self.trail is None:
+            return Trail(lever=lever)
+        return replace(self.trail, lever=jnp.maximum(self.trail.reach, lever), offset=None)
 
 
 def scale(
     x: Ledger, left: Factor, right: Factor, number_format: FloatFormat, deployment: Deployment
-) -> Ledger:
+) -> tuple[Ledger, Trail]:
     """Multiply each term of `x`, the ledger of `left`, by `right`."""
     old, mine, theirs = x.counts, left.factors, right.factors
     unit = theirs.units + deployment.unit(number_format)
@@ -49,23 +54,14 @@ def scale(
     error = jnp.zeros((), x.totals.peak.dtype) if right.error is None else right.error
     totals = _scaled(x.totals, right.range, error, theirs.lever)
     dust = jnp.full_like(totals.peak, counts.underflows)
-    trail = Trail(mine.lever * theirs.lever, mine.units + unit, mine.underflows + lost)
-    product = Ledger(replace(totals, dust=dust), counts, trail)
-    product = product.undefined_where(
+    trail = Trail(
+        lever=mine.lever * theirs.lever, units=mine.units + unit, underflows=mine.underflows + lost
+    )
+    product = Ledger(replace(totals, dust=dust), counts).undefined_where(
         _zero_times_infinity(left.range, right.range)
         | _zero_times_infinity(right.range, left.range)
     )
-    return product.regrouped() if regroups else product
-
-
-def inverse(x: Ledger, of: Trail, deployment: Deployment) -> Ledger:
-    """Give `x`, the reciprocal of a product, that product's factors: a/(b/c) may become a·c/b."""
-    # Π max(1, 1/|factor|) = Π max(1, |factor|) / Π |factor|
-    lever = jnp.maximum(OUTWARD.up(of.lever * x.totals.magnitude, 2), 1)
-    lost = of.underflows + 2 * deployment.underflow(x.counts.format)
-    trail = Trail(lever, of.units + 3 * x.counts.format.epsilon, lost)
-    counts = replace(x.counts, links=1, underflows=lost)
-    return Ledger(replace(x.totals, peak=jnp.maximum(x.totals.peak, lever)), counts, trail)
+    return product.regrouped() if regroups else product, trail
 
 
 def _zero_times_infinity(a: Box, b: Box) -> Array:

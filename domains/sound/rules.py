@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from absint.contract import choices
 from absint.contract.domain import Domain
-from absint.contract.functions import RECIPROCAL
 from absint.contract.nested import Composite
 from absint.contract.operations import (
     Add,
@@ -20,6 +20,7 @@ from absint.contract.operations import (
     Extremum,
     Known,
     Move,
+    Movement,
     Operation,
     Product,
     Role,
@@ -29,9 +30,10 @@ from absint.contract.operations import (
 )
 from absint.contract.relaxation import Function
 from absint.domains.interval import Interval
-from absint.domains.sound import nonlinear, products, sums
+from absint.domains.sound import nonlinear, origin, products, rewrites, sums
 from absint.domains.sound.composites import follow
 from absint.domains.sound.ledger import Ledger
+from absint.domains.sound.origin import Origin
 from absint.domains.sound.products import Factor
 from absint.domains.sound.value import Deployed, Tracked, flushed, reconcile
 from absint.numerics.arithmetic import OUTWARD
@@ -44,6 +46,8 @@ BOXES = Interval(arithmetic=OUTWARD)
 
 SPARE_LINKS = 64
 """A sum is not written out to more operations than this plus the values that the program has."""
+
+Result = tuple[Deployed | Ledger, Origin]
 
 
 @dataclass(frozen=True)
@@ -68,27 +72,25 @@ class Rules:
         indices = operands[:skip]
         data = [self.lift(x) for x in operands[skip:]]
         ideal, slack = self._ideal(operation, [*indices, *(x.ideal for x in data)])
-        state: Deployed | Ledger
+        result: Result
         match kind:
             case Move():
-                state = self._move(operation, kind.bind(operation, operands), data)
+                result = self._move(operation, kind.bind(operation, operands), data)
             case Cast():
-                state = self._cast(operation, data[0])
+                result = self._cast(operation, data[0])
             case Add(signs):
-                state = self._add(operation, signs, data)
+                result = self._add(operation, signs, data)
             case Sum():
-                state = self._sum(operation, kind, operands, data[0])
+                result = self._sum(operation, kind, operands, data[0])
             case Product():
-                state = self._multiply(operation, data)
+                result = self._multiply(operation, data)
             case Compare():
-                state = nonlinear.compare(kind, *self._consumed(data))
-            case Select():
-                state = nonlinear.select(*self._consumed(data))
-            case Extremum():
-                state = nonlinear.extremum(kind, *self._consumed(data))
+                result = nonlinear.compare(kind, *self._consumed(data)), Origin()
+            case Select() | Extremum():
+                result = self._choose(operation, kind, data)
             case _:
                 raise TypeError(f"No rounding rule covers `{operation.primitive}`.")
-        return Tracked(ideal, _with_slack(state, slack))
+        return _tracked(ideal, slack, *result)
 
     def lift(self, x: Tracked | Known) -> Tracked:
         """Describe an exact operand as the deployment may store it."""
@@ -140,49 +142,55 @@ class Rules:
         return settled, [self.ideal_box(x.ideal, tight=True) for x in operands]
 
     def _composite(self, operation: Operation, kind: Composite, x: Tracked, *rest: Any) -> Tracked:
-        boxed = Tracked(self.ideal_box(x.ideal, tight=True), x.state)
-        state = follow(replace(self, inner=BOXES, restarts=False), kind, boxed, rest)
+        boxed = replace(x, ideal=self.ideal_box(x.ideal, tight=True))
+        state, found = follow(replace(self, inner=BOXES, restarts=False), kind, boxed, rest)
         ideal = self.inner.apply(operation, x.ideal, *(self.lift(p).ideal for p in rest))
         if isinstance(state, Deployed):
             state = reconcile(state.range, state.error, state.nan, self.ideal_box(ideal))
-        return Tracked(ideal, state)
+        return Tracked(ideal, state, found)
 
     def _format(self, variable: Variable) -> FloatFormat:
         return self.deployment.storage(variable.dtype)
 
     def _ledger(self, x: Tracked, operation: Operation, joins_constants: bool = True) -> Ledger:
         """The terms of an operand, which is a single term if its sum can't go on."""
-        ledger = x.ledger
+        ledger = x.open_sum
         if (
             ledger is None
             or ledger.counts.links > SPARE_LINKS + operation.output.id
             or (ledger.counts.sealed and not joins_constants)
         ):
             deployed = self.settle(x)
-            return Ledger.of_one(deployed.range, deployed.error, self._format(operation.output))
+            ledger = Ledger.of_one(deployed.range, deployed.error, self._format(operation.output))
+            return ledger if x.origin.trail is None else x.origin.trail.as_term(ledger)
         return ledger
 
     def _factor(self, x: Tracked, variable: Variable) -> Factor:
         deployed, held = self.settle(x), _source_format(variable.dtype)
-        return Factor(deployed.range, deployed.error, x.ledger.trail if x.ledger else None, held)
+        return Factor(deployed.range, deployed.error, x.origin.trail, held)
 
-    def _move(self, operation: Operation, movement: Any, data: Sequence[Tracked]) -> Any:
-        if any(x.ledger for x in data):
-            return sums.move([self._ledger(x, operation) for x in data], movement)
-        return jax.tree.map(movement, *(x.state for x in data))
+    def _move(self, operation: Operation, movement: Movement, data: Sequence[Tracked]) -> Result:
+        found, ledger = origin.moved([x.origin for x in data], movement), None
+        if any(x.open_sum for x in data):
+            ledger = sums.move([self._ledger(x, operation) for x in data], movement)
+        if ledger and any(x.ledger for x in data):
+            return ledger, found
+        return jax.tree.map(movement, *(x.state for x in data)), replace(found, hidden=ledger)
 
-    def _cast(self, operation: Operation, x: Tracked) -> Deployed | Ledger:
+    def _cast(self, operation: Operation, x: Tracked) -> Result:
         (source,), target = operation.inputs, operation.output.dtype
         if not is_float(target):
-            return x.state
+            return x.state, Origin()
         if is_float(source.dtype):
             # A result may have been kept wider than the deployment's storage format.
-            return self._store(x, format_of(source.dtype), target)
+            held, storage = format_of(source.dtype), self.deployment.storage(target)
+            hidden = x.origin.hidden and sums.store(x.origin.hidden, held, storage, self.deployment)
+            return self._store(x, held, target), replace(x.origin, hidden=hidden)
         deployed, storage = self.settle(x), self.deployment.storage(target)
         rounded = self._store(x, _source_format(source.dtype), target)
         small = deployed.range.magnitude <= min(2.0**storage.bits, storage.largest)
         either = self.settle(Tracked(x.ideal, rounded))
-        return jax.tree.map(lambda a, b: jnp.where(small, a, b), deployed, either)
+        return jax.tree.map(lambda a, b: jnp.where(small, a, b), deployed, either), Origin()
 
     def _store(self, x: Tracked, source: FloatFormat, dtype: Any) -> Deployed | Ledger:
         target = self.deployment.storage(dtype)
@@ -194,41 +202,92 @@ class Rules:
             return sums.store(ledger, source, target, self.deployment)
         return _flush(deployed, self.deployment.underflow(target))
 
-    def _add(self, operation: Operation, signs: tuple[int, ...], data: Sequence[Tracked]) -> Any:
+    def _add(self, operation: Operation, signs: tuple[int, ...], data: Sequence[Tracked]) -> Result:
+        origins = [
+            x.origin if sign == 1 else -x.origin for x, sign in zip(data, signs, strict=True)
+        ]
         if len(data) == 1 and isinstance(state := data[0].state, Deployed):
-            return state if signs[0] == 1 else replace(state, range=-state.range)
+            return state if signs[0] == 1 else replace(state, range=-state.range), origins[0]
         alone = sum(variable.role == Role.VARYING for variable in operation.inputs) < 2
-        ledgers = [self._ledger(x, operation, alone) for x in data]
+        ledgers = [self._ledger(x, operation, alone or operation.may_merge) for x in data]
         signed = [x if sign == 1 else -x for x, sign in zip(ledgers, signs, strict=True)]
-        number_format = self._format(operation.output)
-        return reduce(lambda a, b: sums.add(a, b, number_format, self.deployment), signed)
+        if len(data) == 1:
+            return signed[0], replace(origins[0], hidden=None)
+        number_format, kept = self._format(operation.output), []
+        for mine, theirs in ((0, 1), (1, 0)):
+            may_be_constant = operation.may_merge or operation.inputs[theirs].role != Role.VARYING
+            if may_be_constant and (origins[mine].trail or origins[mine].argument):
+                term = self.settle(data[theirs]).range
+                kept.append((origins[mine], term if signs[theirs] == 1 else -term))
+        found = origin.shifted(kept, number_format.epsilon, operation.may_merge)
+        return sums.add(*signed, number_format, self.deployment), found
 
-    def _sum(self, operation: Operation, kind: Sum, operands: Sequence[Any], x: Tracked) -> Ledger:
+    def _sum(self, operation: Operation, kind: Sum, operands: Sequence[Any], x: Tracked) -> Result:
         result = self._format(operation.output)
         # XLA keeps the partial sums of a reduction in the traced dtype, even on matrix hardware.
         accumulator = result.narrowed(self.deployment.accumulation(operation.output.dtype))
         terms, pattern = self._ledger(x, operation, False), kind.bind(operation, operands)
         ledger = sums.total(terms, pattern, accumulator, self.deployment)
-        return sums.store(ledger, accumulator, result, self.deployment)
+        found = Origin()
+        if pattern.fan_in == 1:
+            copy = Movement(pattern, (pattern.source,), pattern.target, Move(pattern))
+            found = origin.moved([x.origin], copy)
+        return sums.store(ledger, accumulator, result, self.deployment), found
 
-    def _multiply(self, operation: Operation, data: Sequence[Tracked]) -> Ledger:
+    def _multiply(self, operation: Operation, data: Sequence[Tracked]) -> Result:
         def priority(at: int) -> tuple[bool, Role]:
-            ledger = data[at].ledger
+            ledger = data[at].open_sum
             return bool(ledger and ledger.counts.additions), operation.inputs[at].role
 
         # The product may be distributed over the terms of one operand.
-        side = max((0, 1), key=priority)
+        side, held = max((0, 1), key=priority), self._format(operation.output)
         by_constant = operation.inputs[1 - side].role != Role.VARYING
         terms = self._ledger(data[side], operation, by_constant)
         left, right = (self._factor(data[at], operation.inputs[at]) for at in (side, 1 - side))
-        product = products.scale(
-            terms, left, right, self._format(operation.output), self.deployment
-        )
+        arguments = [x.origin.argument for x in data if x.origin.argument]
+        argument = origin.any_argument([x.origin for x in data])
+        if operation.may_merge and len(arguments) == 2:
+            argument = rewrites.merged_exponents(arguments, held, self.deployment)
+            box, error = rewrites.with_exponent_error(right.range, right.error, argument)
+            right = replace(right, range=box, error=error)
+        product, trail = products.scale(terms, left, right, held, self.deployment)
         seals = not by_constant and terms.counts.additions > 0
-        return replace(product, counts=replace(product.counts, sealed=terms.counts.sealed or seals))
+        counts = replace(product.counts, sealed=terms.counts.sealed or seals)
+        return replace(product, counts=counts), Origin(trail=trail, argument=argument)
+
+    def _choose(
+        self, operation: Operation, kind: Select | Extremum, data: Sequence[Tracked]
+    ) -> Result:
+        rule = nonlinear.select if isinstance(kind, Select) else partial(nonlinear.extremum, kind)
+        settled, ideals = self._consumed(data)
+        state = rule(settled, ideals)
+        if not (operation.may_merge and is_float(operation.output.dtype)):
+            return state, Origin()
+        if isinstance(kind, Select):
+            first, axes = 1, None
+            possible, _ = choices.possible_cases(settled[0].range, len(data) - 1)
+        else:
+            first, axes = 0, kind.axes
+            possible = nonlinear.contenders(kind, settled, ideals)
+
+        def largest(values: Sequence[Array]) -> Array:
+            return nonlinear.largest(values, possible).max(axes or ())
+
+        cases = data[first:]
+        found = origin.chosen([x.origin for x in cases], largest)
+        if not any(x.open_sum for x in cases):
+            return state, found
+        # The rounding of these sums is still to be charged, so only what they carry passes through.
+        ledgers = [self._ledger(x, operation) for x in cases]
+        pairs = zip(settled[first:], ledgers, strict=True)
+        pending = [replace(x, error=ledger.totals.carried) for x, ledger in pairs]
+        hidden = sums.either(ledgers, largest)
+        totals = replace(hidden.totals, carried=rule([*settled[:first], *pending], ideals).error)
+        hidden = replace(hidden, totals=totals).undefined_where(state.nan)
+        return state, replace(found, hidden=hidden)
 
     def _contract(self, operation: Operation, kind: Product, operands: Sequence[Any]) -> Tracked:
-        ideals, factors = [], []
+        ideals, factors, is_small = [], [], rewrites.is_elementwise(kind.form)
         for x, variable in zip(operands, operation.inputs, strict=True):
             if isinstance(x, Known) and is_float(variable.dtype):
                 # The product's own terms cover a weight that is narrowed or flushed.
@@ -239,6 +298,8 @@ class Rules:
                 if not isinstance(ideal, Known):
                     # As a noise symbol an error can cancel later. As a remainder it only grows.
                     ideal, factor = self.absorb(ideal, self.settle(x)), replace(factor, error=None)
+            if factor.trail and not (factor.trail.direct or is_small):
+                factor = replace(factor, trail=None)
             ideals.append(ideal)
             factors.append(factor)
         assert kind.precision is not None
@@ -249,9 +310,18 @@ class Rules:
         formats = formats._replace(operand=formats.operand.narrowed(format_of(result)))
         ledger = products.contract(kind.form, factors, formats, self.deployment, self.tight)
         storage = self._format(operation.output)
+        found = Origin()
+        if is_small:
+            each = [self.lift(x) for x in operands]
+            ledger, found = rewrites.small_product(
+                operation, ledger, each, factors, self.deployment
+            )
         ledger = sums.store(ledger, formats.accumulator, storage, self.deployment)
+        if found.hidden:
+            hidden = sums.store(found.hidden, formats.accumulator, storage, self.deployment)
+            found = replace(found, hidden=hidden)
         ideal, slack = self._ideal(operation, ideals)
-        return Tracked(ideal, _with_slack(ledger, slack))
+        return _tracked(ideal, slack, ledger, found)
 
     def _elementwise(self, operation: Operation, function: Function, x: Tracked) -> Tracked:
         ideal = x.ideal
@@ -261,12 +331,16 @@ class Rules:
         if self.restarts and not known:
             ideal, box = self.inner.from_box(deployed.range), None
         held = self._format(operation.output)
-        state: Any = nonlinear.through(function, held, self.deployment, deployed, box)
-        if function is RECIPROCAL and x.ledger and x.ledger.trail:
-            one = Ledger.of_one(state.range, state.error, held)
-            state = products.inverse(one, x.ledger.trail, self.deployment)
-        ideal, slack = self._ideal(operation, [ideal])
-        return Tracked(ideal, _with_slack(state, slack))
+        result = rewrites.through_function(
+            function,
+            nonlinear.through(function, held, self.deployment, deployed, box),
+            x.origin,
+            lambda: self._ledger(x, operation),
+            may_merge=operation.may_merge,
+            held=held,
+            deployment=self.deployment,
+        )
+        return _tracked(*self._ideal(operation, [ideal]), *result)
 
 
 def _source_format(dtype: Any) -> FloatFormat:
@@ -274,9 +348,15 @@ def _source_format(dtype: Any) -> FloatFormat:
     return format_of(dtype) if is_float(dtype) else replace(FLOAT32, name="integer", bits=64)
 
 
-def _with_slack(state: Deployed | Ledger, slack: Array | None) -> Deployed | Ledger:
+def _tracked(ideal: Any, slack: Array | None, state: Deployed | Ledger, found: Origin) -> Tracked:
+    """`slack` is how far `ideal` may be from the exact result of an operation on constants."""
     if slack is None:
-        return state
+        return Tracked(ideal, state, found)
+    found = replace(found, hidden=found.hidden and found.hidden.carry(slack))
+    return Tracked(ideal, _with_slack(state, slack), found)
+
+
+def _with_slack(state: Deployed | Ledger, slack: Array) -> Deployed | Ledger:
     if isinstance(state, Ledger):
         return state.carry(slack)
     return replace(state, error=OUTWARD.up(state.error + slack))

@@ -1,15 +1,16 @@
 """How additions, reductions, casts and data movement extend a ledger."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from absint.contract.linear import LinearMap
 from absint.contract.operations import Movement
-from absint.domains.sound.ledger import Counts, Ledger, Trail
+from absint.domains.sound.ledger import Counts, Ledger
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat
 
@@ -77,7 +78,7 @@ def store(x: Ledger, source: FloatFormat, target: FloatFormat, deployment: Deplo
         links=x.counts.links + 1,
         own=x.counts.own + 2,
     )
-    return Ledger(totals, counts, x.trail)
+    return Ledger(totals, counts)
 
 
 def move(parts: Sequence[Ledger], movement: Movement) -> Ledger:
@@ -85,11 +86,20 @@ def move(parts: Sequence[Ledger], movement: Movement) -> Ledger:
     if movement.kind.fan_out > 1:
         # Copies of a sum are copies of its result: no reduction adds its terms several times.
         counts = replace(counts, terms=1)
-    trail = None
-    if trails := [x.trail for x in parts if x.trail]:
-        lever = movement(*(x.trail.lever if x.trail else x.totals.peak for x in parts))
-        trail = Trail(lever, max(x.units for x in trails), max(x.underflows for x in trails))
-    return Ledger(jax.tree.map(movement, *(x.totals for x in parts)), counts, trail)
+    return Ledger(jax.tree.map(movement, *(x.totals for x in parts)), counts)
+
+
+def either(
+    ledgers: Sequence[Ledger], largest: Callable[[Sequence[Array]], Array] | None = None
+) -> Ledger:
+    """A ledger for a value that is one of several sums. `largest` takes the worst of each total."""
+    if len(ledgers) == 1 and largest is None:
+        return ledgers[0]
+    worst = largest or partial(reduce, jnp.maximum)
+    totals = jax.tree.map(lambda *each: worst(each), *(x.totals for x in ledgers))
+    zero = jnp.zeros_like(totals.magnitude)
+    totals = replace(totals, least_positive=zero, least_negative=zero)
+    return Ledger(totals, _worst([x.counts for x in ledgers]))
 
 
 def _worst(each: Sequence[Counts]) -> Counts:

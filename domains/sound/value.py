@@ -1,6 +1,6 @@
 """A deployed value, described as an ideal value plus an error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -9,6 +9,7 @@ from jax import Array
 
 from absint.contract.relaxation import unbounded_where
 from absint.domains.sound.ledger import Ledger
+from absint.domains.sound.origin import Origin
 from absint.numerics.arithmetic import OUTWARD, pin
 from absint.numerics.box import Box
 
@@ -41,10 +42,16 @@ class Tracked:
 
     ideal: Any
     state: Deployed | Ledger
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def ledger(self) -> Ledger | None:
         return self.state if isinstance(self.state, Ledger) else None
+
+    @property
+    def open_sum(self) -> Ledger | None:
+        """The terms that a later addition or product may take over."""
+        return self.origin.hidden or self.ledger
 
 
 @jax.jit

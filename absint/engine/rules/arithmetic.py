@@ -37,9 +37,14 @@ def multiply(step: Step, a: Variable, b: Variable, **like: Any) -> Variable:
     return step.emit(Product(Multiply((a.shape, b.shape), step.shape)), a, b, **like)
 
 
-@rule("mul")
+@rule("mul", reads=["out_dtype"])
 def _multiply(step: Step, a: Variable, b: Variable) -> Variable:
     require_float(step)
+    if not a.dtype == b.dtype == step.dtype:
+        # JAX converts the operands, and then multiplies.
+        return step.inline(lambda a, b: lax.mul(a.astype(step.dtype), b.astype(step.dtype)), a, b)[
+            0
+        ]
     if a == b:
         return step.emit(Elementwise(power(2)), a, execute=lax.square, name="square")
     return multiply(step, a, b)
@@ -62,7 +67,7 @@ def _to_integer(step: Step, x: Variable) -> Variable:
     return step.whole(Truncate(), [x], Role.EXACT)[0]
 
 
-@rule("convert_element_type")
+@rule("convert_element_type", reads=["new_dtype"], ignores=["weak_type"])
 def _convert(step: Step, x: Variable) -> Variable:
     if x.dtype == step.dtype:
         return x

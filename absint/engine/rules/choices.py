@@ -13,7 +13,7 @@ from absint.contract.linear import Footprint, Shape, same_index
 from absint.contract.operations import Compare, Elementwise, Extremum, Move, Role, Select, Variable
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
-from absint.engine.rules.movement import aligned, broadcast, move
+from absint.engine.rules.movement import aligned, broadcast, move, reshape
 from absint.engine.rules.sums import WINDOW, window_footprint
 from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
@@ -89,12 +89,14 @@ def _clamp(step: Step, low: Variable, x: Variable, high: Variable) -> list[Varia
     return step.inline(lambda low, x, high: lax.min(lax.max(x, low), high), low, x, high)
 
 
-@rule("reduce_max", "reduce_min", "reduce_or", "reduce_and")
+@rule("reduce_max", "reduce_min", "reduce_or", "reduce_and", reads=["axes"])
 def _reduce(step: Step, x: Variable) -> Variable:
     _require_boolean(step)
     axes = tuple(sorted(step.params["axes"]))
     if any(x.shape[axis] == 0 for axis in axes):
         raise Refusal("it reduces an empty axis")
+    if x.size == math.prod(step.shape):
+        return reshape(step, x, step.shape)
     return step.emit(Extremum(_sign(step), axes), x)
 
 
@@ -112,7 +114,7 @@ def _taps(x: Array, *, sizes: Shape, counts: Shape, strides: Shape, dilation: Sh
     return jnp.stack([lax.slice(x, at.tolist(), (at + extent).tolist(), strides) for at in starts])
 
 
-@rule("reduce_window_max", "reduce_window_min")
+@rule("reduce_window_max", "reduce_window_min", reads=WINDOW)
 def _pool(step: Step, x: Variable) -> Variable:
     if not is_float(step.dtype):
         raise Refusal("it pools integers that depend on the box")
@@ -139,5 +141,7 @@ def _pool(step: Step, x: Variable) -> Variable:
         gather = call(_taps, sizes=sizes, counts=counts, strides=strides, dilation=dilation)
         kind = Move(gather, taps, reads=reads)
     windows = move(step, kind, x, shape=(taps, *counts), name="windows")
+    if taps == 1:
+        return reshape(step, windows, counts)
     execute = call(lax.reduce_max if sign > 0 else lax.reduce_min, axes=(0,))
     return step.emit(Extremum(sign, (0,)), windows, execute=execute)

@@ -15,7 +15,7 @@ from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
 
 
-@rule("cond", nests=True)
+@rule("cond", reads=["branches", "branches_platforms"], nests=True)
 def _cond(step: Step, index: Variable, *operands: Variable) -> list[Variable]:
     if step.params.get("branches_platforms") is not None:
         raise Refusal("it depends on the platform")
@@ -23,7 +23,12 @@ def _cond(step: Step, index: Variable, *operands: Variable) -> list[Variable]:
     return [select(step, index, *cases) for cases in zip(*branches, strict=True)]
 
 
-@rule("scan", nests=True)
+@rule(
+    "scan",
+    reads=["jaxpr", "length", "reverse", "unroll", "num_consts", "num_carry", "ft_in", "ft_out"],
+    ignores=["linear", "_split_transpose"],
+    nests=True,
+)
 def _scan(step: Step, *operands: Variable) -> list[Variable]:
     jaxpr, length = step.params["jaxpr"], step.params["length"]
     inner = getattr(jaxpr, "jaxpr", jaxpr)
@@ -31,27 +36,42 @@ def _scan(step: Step, *operands: Variable) -> list[Variable]:
     scanned = sum(len(x.shape) > v.aval.ndim for x, v in zip(operands, inner.invars, strict=True))
     carried = sum(x.ndim == v.aval.ndim for x, v in zip(step.avals, inner.outvars, strict=True))
     fixed = len(operands) - scanned - carried
-    (body,), constants = _bodies(step, [jaxpr], operands, fixed, carried)
+    (body,), constants, unchanged = _bodies(step, [jaxpr], operands, fixed, carried)
     # Where the runtime unrolls the loop, a sum may run on from one iteration into the next.
     merges = length == 1 or step.params["unroll"] != 1
     if length and (merges or length * len(body.operations) <= step.builder.unroll):
         return _unrolled(step, operands, fixed, carried)
-    loop = Loop(body, len(constants) + fixed, carried, length, step.params["reverse"])
+    reverse = step.params["reverse"]
+    loop = Loop(body, len(constants) + fixed, carried, length, reverse, unchanged=unchanged)
     return _emit(step, loop, [*constants, *operands])
 
 
-@rule("while", nests=True)
+@rule("while", reads=["cond_jaxpr", "cond_nconsts", "body_jaxpr", "body_nconsts"], nests=True)
 def _while(step: Step, *operands: Variable) -> list[Variable]:
     params = step.params
     own, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
     jaxprs = params["body_jaxpr"], params["cond_jaxpr"]
     unused = range(own), range(own, fixed)
     carried = len(operands) - fixed
-    (body, condition), constants = _bodies(step, jaxprs, operands, fixed, carried, unused)
+    (body, condition), constants, unchanged = _bodies(
+        step, jaxprs, operands, fixed, carried, unused
+    )
     if condition.outputs[0].role != Role.EXACT or condition.outputs[0].shape:
         raise Refusal("its number of iterations depends on the box or on rounding")
-    loop = Loop(body, len(constants) + fixed, carried, condition=condition)
-    return _emit(step, loop, [*constants, *operands])
+    loop = Loop(body, len(constants) + fixed, carried, condition=condition, unchanged=unchanged)
+    results = _emit(step, loop, [*constants, *operands])
+
+    def goes_on(state: Sequence[Variable]) -> Variable:
+        return step.builder.inline(jaxprs[1], [*operands[:own], *state], step.calls)[0]
+
+    # XLA writes out a loop of no trip or one, and a sum or a product then runs on through it.
+    start = operands[fixed:]
+    once = step.builder.inline(jaxprs[0], operands[own:], step.calls)
+    first, second = goes_on(start), goes_on(once)
+    return [
+        select(step, first, before, select(step, second, after_one, x)) if x.role else x
+        for before, after_one, x in zip(start, once, results, strict=True)
+    ]
 
 
 def _bodies(
@@ -61,8 +81,11 @@ def _bodies(
     fixed: int,
     carried: int,
     unused: Sequence[range] = (range(0),),
-) -> tuple[list[Program], list[Variable]]:
-    """Lower a loop's jaxprs over the same inputs, which start with the constants returned."""
+) -> tuple[list[Program], list[Variable], tuple[int, ...]]:
+    """Lower a loop's jaxprs over the same inputs.
+
+    Returns the programs, the constants that their inputs start with, and `Loop.unchanged`.
+    """
     varying = [x.role != Role.EXACT for x in operands]
     while True:
         builder = step.builder.nested()
@@ -70,6 +93,7 @@ def _bodies(
         for at, x in enumerate(operands):
             shape = x.shape if at < fixed + carried else x.shape[1:]
             variable, entry = builder.input(shape, x.dtype, varying[at])
+            builder.folding.inherit(entry, x, is_fixed=at < fixed)
             inputs.append(variable)
             entries.append(entry)
         results = [
@@ -83,7 +107,13 @@ def _bodies(
         varying = [varies or at in turned for at, varies in enumerate(varying)]
     captured = builder.used_constants([x for outputs in results for x in outputs])
     programs = [builder.program([*captured, *inputs], outputs) for outputs in results]
-    return programs, [step.builder.constant(builder.constants[x], x.dtype) for x in captured]
+    unchanged = tuple(
+        at
+        for at in range(carried)
+        if builder.folding.may_be_unchanged(results[0][at], entries[fixed + at])
+    )
+    constants = [step.builder.constant(builder.constants[x], x.dtype) for x in captured]
+    return programs, constants, unchanged
 
 
 def _emit(step: Step, loop: Loop, operands: Sequence[Variable]) -> list[Variable]:

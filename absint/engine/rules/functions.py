@@ -4,31 +4,34 @@ import math
 from functools import partial
 
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
+from jax import Array, lax
 
 from absint.contract.functions import FUNCTIONS, ROUNDINGS, power
-from absint.contract.operations import Elementwise, Variable
+from absint.contract.operations import Cast, Elementwise, Role, Variable
 from absint.engine.builder import Refusal, Step
+from absint.engine.calls import call
 from absint.engine.rules.arithmetic import require_float
 from absint.engine.rules.table import rule
 
 LARGEST_EXPONENT = 64
+MULTIPLIED_OUT = (-1, 1, 2, 3)
+"""XLA turns a power into products or a quotient if it finds the exponent to be one of these."""
 
 
 @rule(*FUNCTIONS)
 def _function(step: Step, x: Variable) -> Variable:
     require_float(step)
-    if step.params.get("accuracy") is not None:
-        raise Refusal("the allowances are for its default accuracy")
     return step.emit(Elementwise(FUNCTIONS[step.name]), x)
 
 
-@rule("round")
+@rule("round", reads=["rounding_method"])
 def _round(step: Step, x: Variable) -> Variable:
     return step.emit(Elementwise(ROUNDINGS[step.params["rounding_method"]]), x)
 
 
-@rule("square", "integer_pow")
+@rule("square")
+@rule("integer_pow", reads=["y"])
 def _integer_power(step: Step, x: Variable) -> Variable:
     require_float(step)
     exponent = step.params.get("y", 2)
@@ -48,8 +51,32 @@ def _power(step: Step, x: Variable, y: Variable) -> list[Variable]:
     if exponent is not None and exponent.is_integer():
         whole = partial(lax.integer_pow, y=int(exponent))
         return step.inline(lambda x: jnp.broadcast_to(whole(x), shape), x)
+    if exponent is not None:
+        return step.inline(_by_logarithm, x, y)
+    if y.role == Role.VARYING:
+        return step.inline(_any_power, x, y)
+    # After this cast, comparing the exponent is no exact decision, which narrowing it would void.
+    convert = call(lax.convert_element_type, new_dtype=step.dtype)
+    y = step.emit(Cast(), y, execute=convert, name="convert_element_type", shape=y.shape)
+    return step.inline(_constant_power, x, y)
+
+
+def _by_logarithm(x: Array, y: Array) -> Array:
     # The errors of these three steps exceed that of a library's power function.
-    return step.inline(lambda x, y: jnp.exp(y.astype(x.dtype) * jnp.log(x)), x, y)
+    return jnp.exp(y.astype(x.dtype) * jnp.log(x))
+
+
+def _any_power(x: Array, y: Array) -> Array:
+    # An odd negative power of zero is infinite with the zero's sign, which boxes don't follow.
+    return jnp.where((x == 0) & (y < 0), np.array(np.nan, x.dtype), _by_logarithm(x, y))
+
+
+def _constant_power(x: Array, y: Array) -> Array:
+    x, y = jnp.broadcast_arrays(x, y)
+    result = _any_power(x, y)
+    for exponent in MULTIPLIED_OUT:
+        result = jnp.where(y == exponent, lax.integer_pow(x, exponent), result)
+    return result
 
 
 @rule("exp2")

@@ -16,6 +16,10 @@ from absint.engine.rules.movement import exact, move
 from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
 
+PROMISES = ("indices_are_sorted", "unique_indices")
+"""A runtime may rely on these. The bounds hold if they are kept, and don't rely on them."""
+SCATTER = ("dimension_numbers", "mode", "update_jaxpr")
+
 
 def _require_exact(*indices: Variable) -> None:
     if any(index.role != Role.EXACT for index in indices):
@@ -26,7 +30,8 @@ def _indices_first(*operands: Array, primitive: Call, count: int) -> Array:
     return primitive(*operands[count:], *operands[:count])
 
 
-@rule("dynamic_slice", "dynamic_update_slice")
+@rule("dynamic_slice", reads=["slice_sizes"])
+@rule("dynamic_update_slice")
 def _dynamic(step: Step, *operands: Variable) -> Variable:
     count = len(operands[0].shape)
     data, indices = operands[: len(operands) - count], operands[len(operands) - count :]
@@ -49,7 +54,7 @@ def _gathered(indices: Array, *, gather: Call, shape: Shape) -> Array:
     return call(gather.function, **params)(_numbered(shape), indices)
 
 
-@rule("gather")
+@rule("gather", reads=["dimension_numbers", "slice_sizes", "mode", "fill_value"], ignores=PROMISES)
 def _gather(step: Step, x: Variable, indices: Variable) -> Variable:
     _require_exact(indices)
     if x.role == Role.EXACT:
@@ -76,7 +81,7 @@ def _scatter_params(step: Step) -> dict[str, Any]:
     return {key: step.params[key] for key in ("dimension_numbers", "mode")}
 
 
-@rule("scatter")
+@rule("scatter", reads=SCATTER, ignores=PROMISES)
 def _scatter(step: Step, x: Variable, indices: Variable, updates: Variable) -> Variable:
     _require_exact(indices)
     if step.params["update_jaxpr"] is not None:
@@ -94,7 +99,7 @@ def _segment_sum(indices: Array, updates: Array, *, shape: Shape, **params: Any)
     return lax.scatter_add(jnp.zeros(shape, updates.dtype), indices, updates, **params)
 
 
-@rule("scatter-add", "scatter-sub")
+@rule("scatter-add", "scatter-sub", reads=SCATTER, ignores=PROMISES)
 def _scatter_add(step: Step, x: Variable, indices: Variable, updates: Variable) -> Variable:
     _require_exact(indices)
     require_float(step)

@@ -22,12 +22,15 @@ def move(step: Step, kind: Move, *operands: Variable, **like: Any) -> Variable:
     return result
 
 
-@rule("stop_gradient", "copy", "name", "optimization_barrier", "device_put", "sharding_constraint")
+@rule("stop_gradient", "copy", "optimization_barrier")
+@rule("name", ignores=["name"])
+@rule("device_put", ignores=["devices", "srcs", "copy_semantics"])
+@rule("sharding_constraint", ignores=["layout", "context_mesh", "unconstrained_dims"])
 def _unchanged(step: Step, *operands: Variable) -> Sequence[Variable]:
     return operands
 
 
-@rule("iota")
+@rule("iota", reads=["dtype", "shape", "dimension"])
 def _iota(step: Step) -> Variable:
     shape, axis = step.shape, step.params["dimension"]
     (count,) = step.inline(lambda: lax.broadcasted_iota(np.int32, shape, axis).astype(step.dtype))
@@ -74,19 +77,20 @@ def aligned(step: Step, *operands: Variable) -> list[Variable]:
     return full
 
 
-@rule("reshape", "squeeze")
+@rule("reshape", reads=["new_sizes", "dimensions"])
+@rule("squeeze", reads=["dimensions"])
 def _reshape(step: Step, x: Variable) -> Variable:
     if step.name == "reshape" and step.params["dimensions"] is not None:
         x = transpose(step, x, step.params["dimensions"])
     return reshape(step, x, step.shape)
 
 
-@rule("transpose")
+@rule("transpose", reads=["permutation"])
 def _transpose(step: Step, x: Variable) -> Variable:
     return transpose(step, x, step.params["permutation"])
 
 
-@rule("broadcast_in_dim")
+@rule("broadcast_in_dim", reads=["shape", "broadcast_dimensions"])
 def _broadcast(step: Step, x: Variable) -> Variable:
     axes = list(step.params["broadcast_dimensions"])
     if axes != sorted(axes):
@@ -94,13 +98,13 @@ def _broadcast(step: Step, x: Variable) -> Variable:
     return broadcast(step, x, step.shape, tuple(sorted(axes)))
 
 
-@rule("rev")
+@rule("rev", reads=["dimensions"])
 def _reverse(step: Step, x: Variable) -> Variable:
     kept = {axis: axis for axis in range(len(x.shape)) if axis not in step.params["dimensions"]}
     return move(step, Move(step.primitive, reads=lambda _: same_index(kept, x.shape)), x)
 
 
-@rule("tile")
+@rule("tile", reads=["reps"])
 def _tile(step: Step, x: Variable) -> Variable:
     return move(step, Move(step.primitive, math.prod(step.params["reps"])), x)
 
@@ -126,14 +130,15 @@ def cut(
     return move(step, kind, x, shape=shape, dtype=x.dtype)
 
 
-@rule("slice")
+@rule("slice", reads=["start_indices", "limit_indices", "strides"])
 def _slice(step: Step, x: Variable) -> Variable:
     return cut(
         step, x, *(step.params[key] for key in ("start_indices", "limit_indices", "strides"))
     )
 
 
-@rule("split", "unstack")
+@rule("split", reads=["sizes", "axis"])
+@rule("unstack", reads=["axis"])
 def _split(step: Step, x: Variable) -> list[Variable]:
     axis = step.params["axis"]
     sizes = step.params.get("sizes", [1] * x.shape[axis])
@@ -145,7 +150,7 @@ def _split(step: Step, x: Variable) -> list[Variable]:
     return parts
 
 
-@rule("pad")
+@rule("pad", reads=["padding_config"])
 def _pad(step: Step, x: Variable, value: Variable) -> Variable:
     low = [config[0] for config in step.params["padding_config"]]
     base = tuple(config[2] + 1 for config in step.params["padding_config"])
@@ -182,7 +187,7 @@ def concatenate(step: Step, parts: Sequence[Variable], axis: int) -> Variable:
     return move(step, kind, *parts, shape=shape, dtype=parts[0].dtype)
 
 
-@rule("concatenate")
+@rule("concatenate", reads=["dimension"])
 def _concatenate(step: Step, *parts: Variable) -> Variable:
     return concatenate(step, parts, step.params["dimension"])
 
@@ -192,7 +197,7 @@ def stack(step: Step, parts: Sequence[Variable], axis: int = 0) -> Variable:
     return concatenate(step, [reshape(step, x, shape) for x in parts], axis)
 
 
-@rule("stack")
+@rule("stack", reads=["axis"])
 def _stack(step: Step, *parts: Variable) -> Variable:
     return stack(step, parts, step.params["axis"])
 

@@ -13,6 +13,7 @@ from absint.engine.rules.table import rule
 from absint.numerics.deployment import Precision
 from absint.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32
 
+_PRODUCT = ("dimension_numbers", "precision", "preferred_element_type")
 # The split algorithms approximate a float32 product at least as well as their first pass does.
 _ALGORITHMS = {
     "F16_F16_F16": Precision(True, FLOAT16, FLOAT16),
@@ -38,7 +39,7 @@ def _precision(asked: Any) -> Precision:
     return _ALGORITHMS[asked.name]
 
 
-@rule("dot_general")
+@rule("dot_general", reads=_PRODUCT)
 def _dot(step: Step, left: Variable, right: Variable) -> Variable:
     require_float(step)
     contracting, batch = (
@@ -49,7 +50,14 @@ def _dot(step: Step, left: Variable, right: Variable) -> Variable:
     return step.emit(Product(form, _precision(step.params["precision"])), left, right)
 
 
-@rule("conv_general_dilated")
+@rule(
+    "conv_general_dilated",
+    reads=[
+        *_PRODUCT,
+        *("window_strides", "padding", "lhs_dilation", "rhs_dilation"),
+        *("feature_group_count", "batch_group_count"),
+    ],
+)
 def _convolution(step: Step, left: Variable, right: Variable) -> Variable:
     require_float(step)
     params = step.params

@@ -17,16 +17,17 @@ from absint.engine.rules.table import rule
 WINDOW = ("window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation")
 
 
-@rule("reduce_sum")
+@rule("reduce_sum", reads=["axes"])
 def _reduce_sum(step: Step, x: Variable) -> Variable:
     require_float(step)
-    axes, shape = tuple(step.params["axes"]), step.shape
+    axes, shape = tuple(sorted(step.params["axes"])), step.shape
     terms = math.prod(x.shape[axis] for axis in axes)
-    kind = Sum(step.primitive, terms, 1, lambda: same_index(kept_axes(x.shape, axes), shape))
+    kept = kept_axes(x.shape, axes)
+    kind = Sum(step.primitive, terms, 1, lambda: same_index(kept, shape), axes=axes)
     return step.emit(kind, x)
 
 
-@rule("cumsum")
+@rule("cumsum", reads=["axis", "reverse"])
 def _cumsum(step: Step, x: Variable) -> Variable:
     require_float(step)
     terms = x.shape[step.params["axis"]]
@@ -49,7 +50,7 @@ def _window_sum(x: Array, **params: Any) -> Array:
     return lax.reduce_window(x, zero, lax.add, sizes, strides, "VALID", None, dilation)
 
 
-@rule("reduce_window_sum")
+@rule("reduce_window_sum", reads=WINDOW)
 def _reduce_window_sum(step: Step, x: Variable) -> Variable:
     require_float(step)
     params, shape = {key: step.params[key] for key in WINDOW}, step.shape

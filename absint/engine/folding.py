@@ -1,0 +1,235 @@
+"""Find the operations that a compiler may remove, or merge with those before them.
+
+XLA drops max(y, y), log(exp(y)) and a selection whose condition it can evaluate. The operations on
+either side then meet, and may be regrouped. A mark that isn't needed only widens a rounding error,
+so this errs toward marking. It leaves alone what ordinary activations are made of.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from itertools import combinations
+
+import numpy as np
+
+from absint.contract.elementary import Power
+from absint.contract.operations import (
+    Add,
+    Cast,
+    Compare,
+    Elementwise,
+    Extremum,
+    Move,
+    Operation,
+    Product,
+    Role,
+    Select,
+    Sum,
+    Variable,
+)
+from absint.contract.relaxation import Function
+from absint.numerics.formats import is_float
+
+ANYTHING = "anything"
+NEVER_NEGATIVE = ("abs", "exp", "extremum", "relu", "square")
+"""XLA knows the sign of these, and drops an `abs` of one or decides a comparison with 0."""
+
+
+class Constant(IntEnum):
+    """Which elements of a value the compiler may be able to compute itself."""
+
+    NONE = 0
+    SOME = 1
+    ALL = 2
+
+
+@dataclass(frozen=True)
+class Simplified:
+    """What a value may be once the compiler has simplified it."""
+
+    sources: frozenset[str]
+    """The sorts of operation that it may be the result of, up to constant factors and terms."""
+    constant: Constant = Constant.NONE
+    constant_terms: int = 0
+    """How many constants were added to that result. One that may be zero counts as two."""
+    multiple_of: Variable | None = None
+    """It is this variable times a literal other than 1, and so is not that variable."""
+
+    @property
+    def visible(self) -> frozenset[str]:
+        """A single term that isn't zero has nothing to cancel with, and hides the sources."""
+        return frozenset({"add"}) if self.constant_terms == 1 else self.sources
+
+    def may_be(self, *sorts: str) -> bool:
+        return not self.visible.isdisjoint((ANYTHING, *sorts))
+
+
+_STORED = Simplified(frozenset({"stored"}), Constant.ALL)
+
+
+class Folding:
+    """Follows a program as it is built. `fills` has the variables that are literals."""
+
+    def __init__(self, fills: Mapping[Variable, np.ndarray]) -> None:
+        self.fills = fills
+        self._known: dict[Variable, Simplified] = {}
+
+    def __getitem__(self, variable: Variable) -> Simplified:
+        if variable.role == Role.EXACT:
+            return _STORED
+        return self._known.get(variable, Simplified(frozenset({"input"})))
+
+    def inherit(self, variable: Variable, earlier: Variable, is_fixed: bool) -> None:
+        """`variable` enters a loop as `earlier`, and stays that if it `is_fixed`."""
+        carried = Simplified(self[earlier].visible | {"input", _own_sort(variable)})
+        self._known[variable] = self[earlier] if is_fixed else carried
+
+    def may_be_unchanged(self, result: Variable, carried: Variable) -> bool:
+        """Whether the compiler may find that a loop's body returns the value that it was given."""
+        return self[result].may_be(_own_sort(carried))
+
+    def marked(self, operation: Operation) -> Operation:
+        """The operation, with `may_merge` set if the compiler may remove or merge it."""
+        if all(x.role == Role.EXACT for x in operation.outputs):
+            return operation
+        result, may_merge = self._simplify(operation)
+        for x in operation.outputs:
+            is_constant = x.role != Role.VARYING
+            self._known[x] = replace(result, constant=Constant.ALL) if is_constant else result
+        return replace(operation, may_merge=may_merge)
+
+    def _simplify(self, operation: Operation) -> tuple[Simplified, bool]:
+        kind, inputs = operation.kind, operation.inputs
+        match kind:
+            case Cast() | Add(signs=(_,)) | Sum(terms=1):
+                return replace(self[inputs[-1]], multiple_of=None), False
+            case Move():
+                return self._move(operation, inputs[kind.indices :]), False
+            case Add():
+                return self._add(*inputs)
+            case Product(form) if form.fan_in == 1:
+                return self._multiply(*inputs)
+            case Product() | Sum():
+                return self._reduce(type(kind).__name__, inputs), False
+            case Elementwise(function):
+                return _function(function, self[inputs[0]])
+            case Compare():
+                return self._compare(*inputs), False
+            case Select():
+                which, *cases = inputs
+                return self._choose(cases, is_decided=self[which].constant == Constant.ALL)
+            case Extremum(axes=None):
+                # An infinite operand never wins, and True decides an `or`.
+                is_decided = any(map(self._may_be_infinite, inputs))
+                result, vanishes = self._choose(inputs, is_decided=is_decided)
+                sources = result.sources if vanishes else frozenset()
+                return replace(result, sources=sources | {"extremum"}), vanishes
+            case Extremum():
+                # XLA reduces each part of a concatenation, and takes the extremum of those.
+                x = self[inputs[0]]
+                if x.may_be("concatenation") and "window" not in operation.primitive:
+                    return Simplified(x.sources | {"extremum"}, x.constant and Constant.ALL), True
+                return self._reduce("reduction", inputs), False
+        return Simplified(frozenset({ANYTHING})), False
+
+    def _move(self, operation: Operation, data: Sequence[Variable]) -> Simplified:
+        parts = [self[x] for x in data]
+        constant = min(x.constant for x in parts)
+        if constant < Constant.ALL and any(x.constant for x in parts):
+            drops_some = operation.output.size < sum(x.size for x in data)
+            constant = Constant.ALL if drops_some else Constant.SOME
+        if len(parts) == 1:
+            return replace(parts[0], constant=constant, multiple_of=None)
+        joins = {"concatenation"} if operation.primitive in ("concatenate", "stack") else set()
+        return replace(_any_of(parts), constant=constant, sources=_any_of(parts).sources | joins)
+
+    def _add(self, a: Variable, b: Variable) -> tuple[Simplified, bool]:
+        constant = min(self[a].constant, self[b].constant)
+        pairs = self._with_constant(a, b)
+        if not pairs:
+            return Simplified(frozenset({"add"}), constant), False
+        kept = _any_of([self[x] for x, _ in pairs])
+        may_be_zero = [term for _, term in pairs if not self._literal(term)]
+        terms = kept.constant_terms + (2 if may_be_zero else 1)
+        # Any addition of a constant is taken to vanish under XLA. The mark is for a term that
+        # only the compiler knows to be constant, and for a single number, which onnxruntime drops.
+        vanishes = any(x.role == Role.VARYING or x.size == 1 for x in may_be_zero)
+        return Simplified(kept.sources, constant, terms), vanishes
+
+    def _multiply(self, a: Variable, b: Variable) -> tuple[Simplified, bool]:
+        constant = min(self[a].constant, self[b].constant)
+        parts = [self[x] for x, _ in self._with_constant(a, b)]
+        if self._may_be_equal(a, b) and not (a in self.fills or b in self.fills):
+            parts.append(Simplified(self[a].visible | self[b].visible | {"square"}))
+        result = _any_of(parts or [Simplified(frozenset({"product"}))])
+        multiples = (x for x, y in ((a, b), (b, a)) if self._literal(y) not in (None, 1))
+        result = replace(result, constant=constant, multiple_of=next(multiples, None))
+        return result, self[a].may_be("exp") and self[b].may_be("exp")
+
+    def _reduce(self, sort: str, inputs: Sequence[Variable]) -> Simplified:
+        is_constant = all(self[x].constant == Constant.ALL for x in inputs)
+        return Simplified(frozenset({sort}), Constant.ALL if is_constant else Constant.NONE)
+
+    def _compare(self, a: Variable, b: Variable) -> Simplified:
+        if is_float(a.dtype):
+            is_decided = any(self[x].may_be(*NEVER_NEGATIVE) for x, _ in self._with_constant(a, b))
+        else:
+            is_decided = self._may_be_equal(a, b)
+        constant = Constant.ALL if is_decided else min(self[a].constant, self[b].constant)
+        return Simplified(frozenset({"comparison"}), constant)
+
+    def _choose(self, cases: Sequence[Variable], is_decided: bool) -> tuple[Simplified, bool]:
+        vanishes = is_decided or any(self._may_be_equal(*pair) for pair in combinations(cases, 2))
+        constant = max(self[x].constant for x in cases) if vanishes else Constant.NONE
+        return replace(_any_of([self[x] for x in cases]), constant=constant), vanishes
+
+    def _with_constant(self, a: Variable, b: Variable) -> list[tuple[Variable, Variable]]:
+        """The operands in each order in which the second may be a constant, and the first no
+        literal."""
+        pairs = ((x, y) for x, y in ((a, b), (b, a)) if x not in self.fills)
+        return [(x, y) for x, y in pairs if self[y].constant == Constant.ALL]
+
+    def _may_be_equal(self, a: Variable, b: Variable) -> bool:
+        x, y = self[a], self[b]
+        if x.multiple_of == b or y.multiple_of == a:
+            return False
+        if Constant.ALL in (x.constant, y.constant):
+            return x.constant == y.constant
+        return x.may_be(*y.visible) or y.may_be(*x.visible)
+
+    def _may_be_infinite(self, x: Variable) -> bool:
+        literal = self._literal(x) if is_float(x.dtype) else None
+        return self[x].constant == Constant.ALL and (literal is None or math.isinf(literal))
+
+    def _literal(self, x: Variable) -> float | None:
+        return float(self.fills[x]) if x in self.fills else None
+
+
+def _own_sort(carried: Variable) -> str:
+    return f"carried {carried.id}"
+
+
+def _any_of(parts: Sequence[Simplified]) -> Simplified:
+    terms = {x.constant_terms for x in parts}
+    sources = frozenset().union(*(x.visible | x.sources for x in parts))
+    return Simplified(sources, constant_terms=terms.pop() if len(terms) == 1 else 2)
+
+
+def _function(function: Function, x: Simplified) -> tuple[Simplified, bool]:
+    def result(*sources: str) -> Simplified:
+        return Simplified(frozenset(sources), x.constant)
+
+    if isinstance(function, Power):
+        return result("square", *x.visible), x.may_be("exp")
+    match function.name:
+        case "reciprocal":
+            return result("reciprocal", *x.visible), x.may_be("reciprocal")
+        case "log" if x.may_be("exp"):
+            return result(ANYTHING), True
+        case "log":
+            # The logarithm of a root becomes half a logarithm.
+            return result("log"), x.may_be("sqrt", "rsqrt")
+        case "abs" | "sqrt" | "rsqrt" if x.may_be(*NEVER_NEGATIVE):
+            return result(function.name, *x.visible), True
+    return result(function.name), False

@@ -1,0 +1,63 @@
+"""Look for a real execution that leaves its bounds. Exits with 1 if there is one."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from importlib import import_module
+
+import jax
+
+from benchmarks.fuzz.search import draw, shrink
+
+GENERATORS = {"jax": "jax_programs", "onnx": "onnx_graphs"}
+CASES_PER_CLEARING = 500
+"""Eager JAX keeps code for every loop that it has run, and would run out of memory mappings."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fuzz", description=__doc__)
+    parser.add_argument("target", choices=list(GENERATORS))
+    parser.add_argument("--count", type=int, default=500, help="how many cases to try")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first case")
+    parser.add_argument(
+        "--compile-every",
+        type=int,
+        default=100,
+        metavar="N",
+        help="compile the verifier for every N-th case, and run it with NumPy for the others",
+    )
+    parser.add_argument("--no-shrinking", action="store_true")
+    arguments = parser.parse_args()
+    generate = import_module(f"benchmarks.fuzz.{GENERATORS[arguments.target]}").generate
+    totals, failures, start = Counter[str](), Counter[str](), time.monotonic()
+    for number in range(arguments.first, arguments.first + arguments.count):
+        case, compiled = (
+            draw(generate, arguments.seed, number),
+            number % arguments.compile_every == 0,
+        )
+        outcome = case.check(compiled)
+        totals.update(
+            compared=outcome.comparisons > 0,
+            refused=outcome.refused,
+            comparisons=outcome.comparisons,
+            finite=outcome.finite,
+        )
+        if outcome.failure:
+            failures[case.kind] += 1
+            if not arguments.no_shrinking:
+                case, outcome = shrink(case, outcome, compiled)
+            print(f"Case {number} ({case.kind}): {outcome.failure}\n{case}\n", flush=True)
+        if (number + 1) % CASES_PER_CLEARING == 0:
+            jax.clear_caches()
+    print(
+        f"{arguments.count:,} cases in {time.monotonic() - start:,.0f} s: {totals['compared']:,} "
+        f"compared and {totals['refused']:,} refused. Of {totals['comparisons']:,} comparisons, "
+        f"{totals['finite']:,} had finite bounds. Failures: {dict(failures) or 'none'}."
+    )
+    sys.exit(bool(failures))
+
+
+if __name__ == "__main__":
+    main()

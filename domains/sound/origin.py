@@ -1,0 +1,134 @@
+"""How a value was computed, as far as a compiler may merge that with the operations after it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from absint.contract.operations import Movement
+from absint.domains.sound import sums
+from absint.domains.sound.ledger import Ledger
+from absint.numerics.arithmetic import OUTWARD
+from absint.numerics.box import Box
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Trail:
+    """The factors of a value that is a product, which a later product may regroup with its own."""
+
+    lever: Array
+    """At least the product of max(1, |factor|), unless the value's own magnitude is larger."""
+    offset: Box | None = None
+    """The total of the constants added since. The product reappears where that may be zero."""
+    units: float = field(default=0.0, metadata={"static": True})
+    underflows: float = field(default=0.0, metadata={"static": True})
+    direct: bool = field(default=True, metadata={"static": True})
+    """The value is written as a product. Only then may a factor move through a matrix product."""
+
+    @property
+    def reach(self) -> Array:
+        """The lever where the value may be the product, and 1 elsewhere."""
+        if self.offset is None:
+            return self.lever
+        return jnp.where((self.offset.lower <= 0) & (self.offset.upper >= 0), self.lever, 1)
+
+    def plus(self, constant: Box, unit: float) -> "Trail":
+        """After a constant is added. The compiler's total of such constants rounds by `unit`."""
+        total = constant.map(lambda end: jnp.broadcast_to(end, self.lever.shape))
+        if self.offset is not None:
+            error = OUTWARD.up((total.magnitude + self.offset.magnitude) * unit, 2)
+            total = OUTWARD.widen(OUTWARD.add(total, self.offset), error)
+        return replace(self, offset=total)
+
+    def as_term(self, ledger: Ledger) -> Ledger:
+        """Give these factors to the ledger that has the value as its one term."""
+        totals = replace(ledger.totals, peak=jnp.maximum(ledger.totals.peak, self.reach))
+        counts = replace(ledger.counts, links=1, underflows=self.underflows, scaled=True)
+        return Ledger(totals, counts)
+
+    def indirect(self) -> "Trail":
+        """For a product that appears only once the compiler has simplified the value."""
+        return replace(self, units=0.0, direct=False)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    trail: Trail | None = None
+    argument: Ledger | None = None
+    """The sum whose exponential or reciprocal the value is, up to factors and constants."""
+    hidden: Ledger | None = None
+    """The sum that the value is if an operation vanishes. It covers the value as it is too."""
+
+    def __neg__(self) -> "Origin":
+        trail = self.trail
+        if trail is not None and trail.offset is not None:
+            trail = replace(trail, offset=-trail.offset)
+        return replace(self, trail=trail, hidden=self.hidden and -self.hidden)
+
+
+def any_trail(trails: Sequence[Trail], lever: Array, offset: Box | None = None) -> Trail:
+    """A trail with the given arrays that has the worst counts of all `trails`."""
+    return Trail(
+        lever=lever,
+        offset=offset,
+        units=max(x.units for x in trails),
+        underflows=max(x.underflows for x in trails),
+        direct=any(x.direct for x in trails),
+    )
+
+
+def any_argument(origins: Sequence[Origin]) -> Ledger | None:
+    arguments = [x.argument for x in origins if x.argument]
+    return sums.either(arguments) if arguments else None
+
+
+def moved(origins: Sequence[Origin], movement: Movement) -> Origin:
+    """The trail and the argument of a rearrangement."""
+    trail = argument = None
+    if trails := [x.trail for x in origins if x.trail]:
+        zero = jnp.zeros((), trails[0].lever.dtype)
+        lever = movement(*(x.trail.lever if x.trail else zero + 1 for x in origins))
+        offset = None
+        if any(x.offset for x in trails):
+            offsets = [(x.trail and x.trail.offset) or Box(zero, zero) for x in origins]
+            offset = movement.image(offsets)
+        trail = any_trail(trails, lever, offset)
+    if arguments := [x.argument for x in origins if x.argument]:
+        nothing = jax.tree.map(lambda x: jnp.zeros((), x.dtype), arguments[0])
+        argument = sums.move([x.argument or nothing for x in origins], movement)
+    return Origin(trail=trail, argument=argument)
+
+
+def chosen(origins: Sequence[Origin], largest: Callable[[Sequence[Array]], Array]) -> Origin:
+    """The trail and the argument of a choice. `largest` takes the worst of the possible cases."""
+    trail = argument = None
+    if trails := [x.trail for x in origins if x.trail]:
+        one = jnp.ones((), trails[0].lever.dtype)
+        lever = largest([x.trail.lever if x.trail else one for x in origins])
+        trail = any_trail(trails, lever).indirect()
+    if arguments := [x.argument for x in origins if x.argument]:
+        nothing = jax.tree.map(lambda x: jnp.zeros((), x.dtype), arguments[0])
+        argument = sums.either([x.argument or nothing for x in origins], largest)
+    return Origin(trail=trail, argument=argument)
+
+
+def shifted(
+    operands: Sequence[tuple[Origin, Box]], unit: float, is_removed_everywhere: bool
+) -> Origin:
+    """The origin of a sum. `operands` has each one whose partner may be constant, with its range.
+
+    XLA drops any term that is zero. Other runtimes do only if it `is_removed_everywhere`.
+    """
+    trails = [x.trail.plus(constant, unit) for x, constant in operands if x.trail]
+    if len(trails) > 1:
+        trails = [any_trail(trails, reduce(jnp.maximum, (x.lever for x in trails)))]
+    trail = trails[0] if trails else None
+    return Origin(
+        trail=trail if trail is None or is_removed_everywhere else trail.indirect(),
+        argument=any_argument([x for x, _ in operands]),
+    )

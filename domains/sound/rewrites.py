@@ -1,0 +1,220 @@
+"""What it costs if a compiler merges a function, a choice or a small product with its neighbours.
+
+docs/rewrites.md lists these rewrites, and docs/soundness.md has the arguments.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from absint.contract.elementary import Power
+from absint.contract.functions import EXP
+from absint.contract.linear import Form, Pattern
+from absint.contract.operations import Operation, Product
+from absint.contract.relaxation import Function
+from absint.domains.sound import sums
+from absint.domains.sound.ledger import Counts, Ledger
+from absint.domains.sound.origin import Origin, Trail, any_argument
+from absint.domains.sound.products import Factor
+from absint.domains.sound.value import Deployed, Tracked
+from absint.numerics.arithmetic import OUTWARD, pin, times
+from absint.numerics.box import Box
+from absint.numerics.deployment import Deployment
+from absint.numerics.formats import FLOAT32, FloatFormat
+
+
+def through_function(
+    function: Function,
+    result: Deployed,
+    origin: Origin,
+    operand: Callable[[], Ledger],
+    *,
+    may_merge: bool,
+    held: FloatFormat,
+    deployment: Deployment,
+) -> tuple[Deployed, Origin]:
+    """Widen `result`, and find its origin. `operand()` is the operand's ledger."""
+    if isinstance(function, Power):
+        return _power(function, result, origin, may_merge, held, deployment)
+    match function.name:
+        case "exp":
+            return result, Origin(argument=any_argument([Origin(argument=operand()), origin]))
+        case "reciprocal":
+            found = Origin(
+                trail=origin.trail and _inverse(origin.trail, result.range, held, deployment),
+                argument=any_argument([Origin(argument=operand()), origin]),
+            )
+            return result, _undone(found, origin.argument, result, held) if may_merge else found
+        case "log" if may_merge:
+            return result, _undone(Origin(argument=origin.argument), origin.argument, result, held)
+        case "abs" | "sqrt" | "rsqrt" if may_merge:
+            trail = origin.trail and replace(origin.trail.indirect(), offset=None)
+            if trail and function.name == "rsqrt":
+                # Two of these make a reciprocal.
+                square = OUTWARD.multiply(result.range, result.range).magnitude
+                trail = replace(trail, lever=OUTWARD.up(trail.lever * jnp.maximum(square, 1)))
+            return result, Origin(trail=trail, argument=origin.argument)
+        case "erfc" if origin.trail:
+            # JAX spells it out with the operand's square, in at least float32. Below this limit
+            # that neither overflows nor loses μ/64 to underflow, however its factors are grouped.
+            wide = held if held.holds(FLOAT32) else FLOAT32
+            limit = math.sqrt(wide.epsilon / wide.tiny) / 8
+            return result.undefined_where(~(origin.trail.reach < limit)), Origin()
+    return result, Origin()
+
+
+def _inverse(of: Trail, value: Box, held: FloatFormat, deployment: Deployment) -> Trail:
+    """The factors of the reciprocal of a product: a/(b/c) may become a·c/b."""
+    # Π max(1, 1/|factor|) = Π max(1, |factor|) / Π |factor|
+    lever = jnp.maximum(OUTWARD.up(of.reach * value.magnitude, 2), 1)
+    trail = Trail(
+        lever=lever,
+        units=of.units + deployment.allowance("reciprocal", held).relative * held.epsilon,
+        underflows=of.underflows + 2 * deployment.underflow(held),
+    )
+    return trail if of.direct else trail.indirect()
+
+
+def _power(
+    power: Power,
+    result: Deployed,
+    origin: Origin,
+    of_exponential: bool,
+    held: FloatFormat,
+    deployment: Deployment,
+) -> tuple[Deployed, Origin]:
+    """The factors of a power's operand may be regrouped: (x·c)² becomes x²·c²."""
+    count, trail, argument = power.exponent, origin.trail, origin.argument
+    if of_exponential and argument:
+        argument = merged_exponents([argument] * count, held, deployment)
+        result = Deployed(*with_exponent_error(result.range, result.error, argument), result.nan)
+    if trail:
+        lever = OUTWARD.up(trail.reach**count, count)
+        lost = count * (trail.underflows + 2 * deployment.underflow(held))
+        counts = Counts(held, factors=count * (trail.units + deployment.unit(held)))
+        dust = OUTWARD.up(lever * (lost * counts.growth), 2)
+        box = OUTWARD.widen(result.range, dust)
+        box = Box(jnp.maximum(box.lower, 0), box.upper) if power.never_negative else box
+        result = Deployed(box, OUTWARD.up(result.error + dust), result.nan)
+        result = result.undefined_where(~(lever < counts.safe_peak))
+        trail = Trail(lever=lever, underflows=lost, direct=False)
+    return result, Origin(trail=trail, argument=argument)
+
+
+def merged_exponents(
+    arguments: Sequence[Ledger], held: FloatFormat, deployment: Deployment
+) -> Ledger:
+    """The sum a + b + ... that takes the place of exp(a)·exp(b)·..., for any signs."""
+    return reduce(lambda a, b: sums.add(a, b, held, deployment), (x.unsigned() for x in arguments))
+
+
+def with_exponent_error(box: Box, error: Array, exponent: Ledger) -> tuple[Box, Array]:
+    """Multiply by eᵗ for any t within the rounding error of `exponent`."""
+    reach = pin(exponent.rounding())
+    # |eᵗ - 1| ≤ 2|t| for |t| ≤ 1.25.
+    share = pin(jnp.where(reach <= 1.25, 2 * reach, EXP.image(Box(reach, reach), OUTWARD).upper))
+    factor = Box(jnp.maximum(OUTWARD.down(1 - share), 0), OUTWARD.up(1 + share))
+    return pin((OUTWARD.multiply(box, factor), OUTWARD.up(error + times(share, box.magnitude), 2)))
+
+
+def _undone(origin: Origin, argument: Ledger | None, result: Deployed, held: FloatFormat) -> Origin:
+    """Two functions may cancel, and leave the `argument` of the first."""
+    hidden = covering(result, [argument.unsigned()] if argument else [], held)
+    # The 2 is for log(√x), which becomes ½·log(x).
+    lever = 2 * hidden.totals.peak
+    if origin.trail:
+        trail = replace(origin.trail, lever=jnp.maximum(lever, origin.trail.lever))
+    else:
+        trail = Trail(lever=lever, underflows=hidden.counts.underflows, direct=False)
+    return replace(origin, trail=trail, hidden=hidden)
+
+
+def covering(value: Deployed, ledgers: Sequence[Ledger], held: FloatFormat) -> Ledger:
+    """A ledger for a value that is one term, or else one of these sums.
+
+    Adding such a sum exactly is an evaluation too, so its total is within the value's own error.
+    """
+    ledger = sums.either([Ledger.of_one(value.range, value.error, held), *ledgers])
+    return replace(ledger, totals=replace(ledger.totals, carried=value.error))
+
+
+def is_elementwise(form: Form) -> bool:
+    """Whether XLA writes a matrix product or a convolution as a product and a reduction."""
+    return form.fan_in == 1 or form.fan_out(0) == form.fan_out(1) == 1
+
+
+def small_product(
+    operation: Operation,
+    own: Ledger,
+    operands: Sequence[Tracked],
+    factors: Sequence[Factor],
+    deployment: Deployment,
+) -> tuple[Ledger, Origin]:
+    """Widen `own`, the ledger of a product that `is_elementwise`, and find the result's origin."""
+    assert isinstance(operation.kind, Product)
+    form, hidden = operation.kind.form, []
+    for side, x in enumerate(operands):
+        # The sum that feeds the product joins it if the other operand turns out to be 1.
+        terms, other = x.open_sum, factors[1 - side]
+        if terms is None or terms.counts.terms == 1:
+            continue
+        merged = _distributed(form, side, terms, other, own.counts, deployment)
+        if form.fan_in == 1:
+            hidden.append(merged)
+        else:
+            may_vanish = jnp.max(other.range.lower) <= jnp.min(other.range.upper)
+            own = own.blurred(jnp.where(may_vanish, merged.rounding(), 0))
+    if form.fan_in > 1:
+        return own, Origin()
+    left, right = (x.factors for x in factors)
+    trail = Trail(
+        lever=OUTWARD.up(form(left.lever, right.lever)),
+        underflows=own.counts.underflows,
+        direct=False,
+    )
+    arguments = [
+        jax.tree.map(partial(_total, form, side, factor=1), x.origin.argument)
+        for side, x in enumerate(operands)
+        if x.origin.argument
+    ]
+    argument = merged_exponents(arguments, own.counts.format, deployment) if arguments else None
+    found = Origin(trail=trail, argument=argument)
+    if hidden:
+        ledger = sums.either([own, *hidden])
+        totals = replace(ledger.totals, carried=own.totals.carried)
+        found = replace(found, hidden=replace(ledger, totals=totals))
+    return own, found
+
+
+def _total(form: Form, side: int, x: Array, factor: Array | int) -> Array:
+    """Bound the form of two non-negative arrays, of which `x` is the operand on `side`."""
+    mine = jnp.broadcast_to(x, form.operands[side])
+    theirs = jnp.broadcast_to(jnp.asarray(factor, x.dtype), form.operands[1 - side])
+    return OUTWARD.up(form(mine, theirs) if side == 0 else form(theirs, mine), 2 * form.fan_in)
+
+
+def _distributed(
+    form: Form, side: int, operand: Ledger, other: Factor, own: Counts, deployment: Deployment
+) -> Ledger:
+    """The sum that `form` is if the terms of the operand on `side` enter it, for any signs."""
+    t = operand.totals
+    totals = replace(
+        jax.tree.map(lambda x: jnp.zeros(form.target, x.dtype), t),
+        magnitude=_total(form, side, t.magnitude, other.range.magnitude),
+        peak=_total(form, side, t.peak, other.factors.lever),
+    )
+    counts = replace(
+        operand.counts,
+        factors=operand.counts.factors + own.factors,
+        underflows=operand.counts.underflows + own.underflows,
+        scaled=True,
+    )
+    # The totals are added up already, so this only counts the additions.
+    additions = Pattern(lambda x: x, form.target, form.target, form.fan_in, 0)
+    held = own.format.narrowed(counts.format)
+    return sums.total(Ledger(totals, counts).unsigned(), additions, held, deployment)
