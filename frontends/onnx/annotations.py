@@ -15,6 +15,9 @@ from onnx import TensorProto
 from absint.frontends.onnx.loading import DTYPES
 from absint.frontends.onnx.table import Value
 
+NO_TENSOR = -1
+"""The element type of a value that is declared as a sequence, a map or the like."""
+
 
 @dataclass(frozen=True)
 class Annotation:
@@ -40,7 +43,7 @@ def read_annotations(graph: onnx.GraphProto) -> tuple[Annotation, ...]:
 
 def _annotation(value: onnx.ValueInfoProto, *, keep_symbols: bool) -> Annotation:
     if not value.type.HasField("tensor_type"):
-        raise ValueError(f"{value.name!r} is declared as no tensor. Only tensors are supported.")
+        return Annotation(value.name, NO_TENSOR, None)
     declared = value.type.tensor_type
     shape = tuple(
         axis.dim_value
@@ -94,5 +97,5 @@ def _show(item: Annotation, symbols: Mapping[str, int]) -> str:
             return f"{axis!r}={symbols.get(axis, '?')}"
         return "?" if axis is None else str(axis)
 
-    dtype = DTYPES.get(item.element_type, f"type {item.element_type}" if item.element_type else "")
+    dtype = DTYPES.get(item.element_type, "an unsupported type" if item.element_type else "")
     return f"{dtype}" + ("" if item.shape is None else f"[{', '.join(map(axis_text, item.shape))}]")

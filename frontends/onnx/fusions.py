@@ -156,9 +156,7 @@ def _attention_mask(scores: str, view: View) -> str | None:
     ):
         name = scores
         for op_type, at in path:
-            # The node may look idle, like a factor -1e4 · 1 or an Expand for one token.
-            passed = [node for node, _ in view.skipped(name) if node.op_type == op_type]
-            node = view.source(name, op_type) or next(iter(passed), None)
+            node = view.behind(name, op_type)
             # The fusion doesn't know the Unsqueeze of opset 13, whose axes are an input.
             if node is None or (op_type == "Unsqueeze" and len(node.inputs) > 1):
                 break
@@ -171,9 +169,15 @@ def _attention_mask(scores: str, view: View) -> str | None:
 def _cover_mask(node: Node, view: View) -> Node:
     """A fused attention reads its mask as integers, and asks only whether they are positive."""
     name = _attention_mask(node.inputs[0], view)
-    if name is None or view.values[view.origin(name)].dtype == bool:
+    if name is None:
         return node
-    mask = view.values[name]
+    # Integers are compared exactly before they are cast, but not after.
+    while (cast := view.producers.get(name)) and cast.op_type in ("Cast", "Identity"):
+        if not is_float(view.values[name].dtype):
+            break
+        name = cast.inputs[0]
+    if (mask := view.values[name]).dtype == bool:
+        return node
 
     def softmax(scores: Value, **attributes: Any) -> Value:
         weights = node.operator.apply(scores, **attributes)

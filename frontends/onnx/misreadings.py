@@ -17,6 +17,7 @@ from absint.numerics.formats import is_float
 
 KEEP_THEIR_LAYOUT = (
     *("Attention", "Conv", "ConvTranspose", "Einsum", "Flatten", "Gemm", "MatMul"),
+    *("BatchNormalization", "InstanceNormalization", "LayerNormalization"),
     *("GRU", "LSTM", "RNN", "Shape", "Size"),
 )
 """onnxruntime pushes no Transpose through these."""
@@ -163,9 +164,7 @@ def _spelled_out_normalization(scaling: Node, view: View) -> Iterator[Misreading
 def _normalized_sum(node: Node, view: View) -> Iterator[Misreading]:
     """A sum and its LayerNormalization become one kernel, which knows only the last axis."""
     x, scale = (view.values[name] for name in node.inputs[:2])
-    # Even an addition of zero may be fused before it is removed.
-    between = [skipped for skipped, _ in view.skipped(node.inputs[0]) if skipped.op_type == "Add"]
-    total = view.source(node.inputs[0], "Add") or next(iter(between), None)
+    total = view.behind(node.inputs[0], "Add")
     if total is None or x.ndim != 3 or scale.ndim != 1:
         return
     if math.prod(x.shape[node.attributes.get("axis", -1) : -1]) > 1:
@@ -174,6 +173,31 @@ def _normalized_sum(node: Node, view: View) -> Iterator[Misreading]:
             "it fuses them into a kernel that normalises the last axis alone",
             "Give the scale and the bias the full shape of the normalised axes",
         )
+
+
+def _summed_lookups(name: str, view: View) -> Iterator[Node]:
+    """The Gathers from a matrix among the terms of a sum of two or three."""
+    outer = view.behind(name, "Add")
+    inner = view.behind(outer.inputs[0], "Add") if outer else None
+    for term in (term for total in (outer, inner) if total for term in total.inputs):
+        lookup = view.source(term, "Gather")
+        if lookup and all(view.values[operand].ndim == 2 for operand in lookup.inputs):
+            yield lookup
+
+
+def _normalized_embeddings(node: Node, view: View) -> Iterator[Misreading]:
+    """BERT's embeddings and their normalisation become one kernel, which looks up rows."""
+    for lookup in _summed_lookups(node.inputs[0], view):
+        expanded = view.behind(lookup.inputs[1], "Expand")
+        lifted = view.behind(expanded.inputs[0], "Unsqueeze") if expanded else None
+        counts = lifted is not None and view.source(lifted.inputs[0], "Range") is not None
+        if lookup.attributes.get("axis", 0) % 2:
+            effect, remedy = "gathers along axis 0", "Transpose the table, and gather its rows"
+        elif lifted and counts and len(view.values[lifted.outputs[0]]) > 1:
+            effect, remedy = "counts positions along axis 1", "Shape the positions with Reshape"
+        else:
+            continue
+        yield Misreading((lookup, node), f"it fuses them into a kernel that {effect}", remedy)
 
 
 def _transposed_times_vector(
@@ -216,7 +240,8 @@ def _cast_out_of_range(node: Node, view: View) -> Iterator[Misreading]:
 
 CHECKS: dict[str, tuple[Callable[[Node, View], Iterator[Misreading]], ...]] = {
     "Mul": (_product_with_reciprocal, _spelled_out_normalization),
-    "LayerNormalization": (_normalized_sum,),
+    "LayerNormalization": (_normalized_sum, _normalized_embeddings),
+    "ReduceMean": (_normalized_embeddings,),
     "Cast": (_cast_out_of_range,),
     "CastLike": (_cast_out_of_range,),
 }

@@ -4,7 +4,7 @@ A pattern is looked for in this view, so it is found however its constants arriv
 stands between its nodes. The view may skip more than a runtime removes, but never less.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -92,6 +92,11 @@ class View:
         node = self.producers.get(self.origin(name))
         return node if node and node.op_type in op_types else None
 
+    def behind(self, name: str, op_type: str) -> Node | None:
+        """Like `source`, but the node may be one that looks idle and is fused before it goes."""
+        idle = (node for node, _ in self.skipped(name) if node.op_type == op_type)
+        return self.source(name, op_type) or next(idle, None)
+
     def _passed_on(self, node: Node, output: str) -> str:
         """The operand that remains if `node` is removed, or "" if it has to stay."""
         if node.op_type == "Transpose":
@@ -112,7 +117,7 @@ class View:
         with np.errstate(over="ignore"):
             return number is not None and bool(np.float32(number) == neutral)
 
-    def may_come_from(self, name: str, barriers: Iterable[str]) -> set[str]:
+    def may_come_from(self, name: str, barriers: Collection[str]) -> set[str]:
         """`name` and the values that reach it without passing a node of the types `barriers`."""
         found, pending = {name}, [name]
         while pending:

@@ -90,3 +90,24 @@ def assert_covered(folder, model, x):
 def assert_refused(folder, model, x, message):
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(imported(folder, model), x)
+
+
+def bert_layer(x, embedding, mask, **weights):
+    """A layer as onnxruntime fuses it. The nodes `embedding` compute its tokens `X`."""
+    heads = "".join(
+        f"{h}1=MatMul(l,W{h}) {h}2=Add({h}1,G) {h}3=Reshape({h}2,split) "
+        f"{h}=Transpose<perm={p}>({h}3) "
+        for h, p in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
+    )
+    text = (
+        f"{embedding} m=ReduceMean<axes=[-1]>(X) d=Sub(X,m) z=Pow(d,two) "
+        "w=ReduceMean<axes=[-1]>(z) e=Add(w,one) r=Sqrt(e) n=Div(d,r) t=Mul(n,G) l=Add(t,G) "
+        f"{heads} s=MatMul(q,k) s2=Div(s,root) m1=ReduceMax<axes=[2],keepdims=0>(x) m2={mask}(m1) "
+        "m3=Unsqueeze<axes=[1]>(m2) m4=Unsqueeze<axes=[2]>(m3) m5=Sub(one,m4) m6=Mul(m5,low) "
+        "s3=Add(s2,m6) a=Softmax<axis=3>(s3) o=MatMul(a,v) o2=Transpose<perm=[0,2,1,3]>(o) "
+        "o3=Reshape(o2,joined) o4=MatMul(o3,W) o5=Add(o4,G) y=Add(o5,l)"
+    )
+    weights |= {f"W{h}": np.roll(normal(4, 4), by) / 2 for by, h in enumerate(["", *"qkv"])}
+    weights |= {"G": normal(4) / 2, "split": [0, 0, 2, 2], "joined": [0, 0, 4]}
+    model = written(text, x, opset=11, one=1.0, two=2.0, low=-10.0, root=2**0.5, **weights)
+    return with_symbolic_axes(model, "bs")

@@ -9,9 +9,9 @@ from absint.domains import FPSoundInterval
 from tests.frontends.onnx.models import (
     assert_covered,
     at_each_level,
+    bert_layer,
     imported,
     normal,
-    with_symbolic_axes,
     written,
 )
 from tests.oracles.floats import assert_contains
@@ -99,33 +99,9 @@ def test_a_fused_variance_is_covered_across_nodes_that_vanish(tmp_path):
     assert_contains(bounds(f, Box(x, x), domain=FPSoundInterval()), cancelling[None])
 
 
-def bert_layer(x):
-    heads = "".join(
-        f"{h}1=MatMul(l,W{h}) {h}2=Add({h}1,G) {h}3=Reshape({h}2,split) {h}=Transpose<perm={p}>({h}3) "
-        for h, p in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
-    )
-    text = (
-        "m=ReduceMean<axes=[-1]>(x) d=Sub(x,m) z=Pow(d,two) w=ReduceMean<axes=[-1]>(z) "
-        f"e=Add(w,one) r=Sqrt(e) n=Div(d,r) t=Mul(n,G) l=Add(t,G) {heads} s=MatMul(q,k) "
-        "s2=Div(s,root) m1=ReduceMax<axes=[2],keepdims=0>(x) m2=Sigmoid(m1) "
-        "m3=Unsqueeze<axes=[1]>(m2) m4=Unsqueeze<axes=[2]>(m3) m5=Sub(one,m4) m6=Mul(m5,low) "
-        "s3=Add(s2,m6) a=Softmax<axis=3>(s3) o=MatMul(a,v) o2=Transpose<perm=[0,2,1,3]>(o) "
-        "o3=Reshape(o2,joined) o4=MatMul(o3,W) o5=Add(o4,G) y=Add(o5,l)"
-    )
-    weights = {
-        "W": normal(4, 4) / 2,
-        "G": normal(4) / 2,
-        "split": [0, 0, 2, 2],
-        "joined": [0, 0, 4],
-    }
-    weights |= {f"W{h}": np.roll(weights["W"], shift) for shift, h in enumerate("qkv", 1)}
-    model = written(text, x, opset=11, one=1.0, two=2.0, low=-10.0, root=2**0.5, **weights)
-    return with_symbolic_axes(model, "bs")
-
-
 def test_a_fused_attention_that_truncates_its_mask_is_covered(tmp_path):
     x = normal(1, 3, 4) + np.float32([0, 0.5, 1])[:, None]
-    plain, *_, fused = at_each_level(bert_layer(x), x)
+    plain, *_, fused = at_each_level(bert_layer(x, "X=Identity(x)", "Sigmoid"), x)
     assert not np.allclose(plain, fused, atol=0.01)
 
     def weights(mask):

@@ -5,7 +5,14 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests.frontends.onnx.models import assert_refused, at_each_level, imported, normal, written
+from tests.frontends.onnx.models import (
+    assert_refused,
+    at_each_level,
+    bert_layer,
+    imported,
+    normal,
+    written,
+)
 
 pytestmark = pytest.mark.unoptimised
 
@@ -83,6 +90,30 @@ def test_a_sum_before_a_layer_norm_over_several_axes_is_refused(tmp_path, total,
     model = written(text, TOKENS, **WEIGHTS)
     assert_misread_and_refused(tmp_path, model, TOKENS, "Add .* last axis alone. Give the scale")
     assert_accepted(tmp_path, written(text, TOKENS, **WEIGHTS | {"G": MATRIX}), TOKENS)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("w0=Gather", "w0=Gather<axis=1>", "gathers along axis 0"),
+        ("w2=Gather", "w2=Gather<axis=-1>", "gathers along axis 0"),
+        ("axes=[0]", "axes=[1]", "counts positions"),
+    ],
+)
+def test_embeddings_that_the_fused_kernel_looks_up_otherwise_are_refused(tmp_path, old, new, cause):
+    embedding = (
+        "g=ReduceMax<axes=[2],keepdims=0>(x) i=Cast<to=7>(g) h=Shape(i) n0=Gather<axis=0>(h,i1) "
+        "n1=Cast<to=7>(n0) p0=Range(i0,n1,i1) p1=Unsqueeze<axes=[0]>(p0) p2=Expand(p1,h) "
+        "w0=Gather(E,i) w1=Gather(E,p2) w2=Gather(F,i) w3=Add(w0,w1) X=Add(w3,w2)"
+    )
+    x, weights = np.ones((4, 4, 4), np.float32), {"E": normal(4, 4), "F": -normal(4, 4).T}
+    x[:, 1] = 2
+    plain, changed = (
+        bert_layer(x, text, "Sign", i0=0, i1=1, **weights)
+        for text in (embedding, embedding.replace(old, new))
+    )
+    assert jax.eval_shape(imported(tmp_path, plain), x).shape == x.shape
+    assert_misread_and_refused(tmp_path, changed, x, cause)
 
 
 @pytest.mark.parametrize(
