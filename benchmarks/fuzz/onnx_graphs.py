@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,13 +17,12 @@ from absint.domains import FPSoundInterval
 from absint.frontends import from_onnx
 from benchmarks.fuzz.interpreter import interpreted
 from benchmarks.fuzz.onnx_building import draw_draft, pick
-from benchmarks.fuzz.onnx_mutations import MUTATIONS, Inapplicable
+from benchmarks.fuzz.onnx_mutations import mutate
 from benchmarks.fuzz.onnx_patterns import PATTERNS
 from benchmarks.fuzz.onnx_runtime import LEVELS, run
 from benchmarks.fuzz.search import Outcome, compare
 
-# The patterns with many nodes have many mutations.
-KINDS = (*PATTERNS, *("layer norm",) * 3, "gelu", "attention")
+KINDS = [kind for kind, pattern in PATTERNS.items() for _ in range(pattern.share)]
 
 
 @dataclass(frozen=True)
@@ -133,9 +131,10 @@ def generate(rng: np.random.Generator) -> GraphCase:
     while True:
         with np.errstate(all="ignore"):
             draft = draw_draft(rng, PATTERNS[kind])
-            for _ in range(pick(rng, (0, 1, 1, 1, 2, 2, 2, 3))):
-                with suppress(Inapplicable):
-                    pick(rng, MUTATIONS)(draft)
+            if PATTERNS[kind].mutation:
+                mutate(draft, PATTERNS[kind].mutation)
+            for _ in range(pick(rng, (0, 0, 1, 1, 1, 2, 2, 3))):
+                mutate(draft)
             x = draft.feeds["x"]
             upper = np.asarray(np.fmax(x, x + np.abs(x) / 64)) if rng.random() < 0.15 else x
         model = draft.finished()

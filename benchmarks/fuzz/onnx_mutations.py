@@ -1,6 +1,7 @@
 """Changes of one step to a graph. They know nothing of its pattern, and may make it invalid."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -244,3 +245,11 @@ MUTATIONS: tuple[Callable[[Draft], None], ...] = (
     *(rewire, omit_input, change_operator, change_integers, reshape_constant, feed_constant),
     *(add_opset, make_axes_symbolic, annotate),
 )
+
+
+def mutate(draft: Draft, name: str = "") -> None:
+    """Apply the mutation of this name, or else a random one that fits the graph."""
+    named = [mutation for mutation in MUTATIONS if mutation.__name__ == name]
+    for mutation in (*named, *(MUTATIONS[at] for at in draft.rng.permutation(len(MUTATIONS)))):
+        with suppress(Inapplicable):
+            return mutation(draft)

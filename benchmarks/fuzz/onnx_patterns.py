@@ -30,9 +30,13 @@ WEIGHTS: dict[str, Shape] = {
 
 
 class Pattern(NamedTuple):
+    """`share` says how often it is drawn, and `mutation` names one that is always applied."""
+
     text: str
     shapes: tuple[Shape, ...] = ANY
     opsets: tuple[int, ...] = (11, 13, 17, 18, 21, 23)
+    share: int = 4
+    mutation: str = ""
 
 
 def _digits(number: float) -> str:
@@ -69,6 +73,7 @@ PATTERNS = {
         "{n=Div(d,s)|n=Div(d,s)|c=Sub(x,m) n=Div(c,s)|r=Div(@1.0,s) n=Mul(d,r)} "
         "t=Mul(n,G) y=Add(t,B)",
         ROWS,
+        share=10,
     ),
     "simplified layer norm": Pattern(
         f"q=Pow(x,@2.0) {_DEVIATION} n=Div(x,s) y=Mul(n,G)", (*ROWS, VECTOR)
@@ -152,11 +157,12 @@ PATTERNS = {
         "y=Add(o5,l)",
         (TOKENS,),
         (11, 11, 13),
+        share=1,
     ),
     "resize": Pattern(
         'y=Resize<coordinate_transformation_mode="{asymmetric|half_pixel|align_corners}",'
         'nearest_mode="{floor|ceil|round_prefer_floor|round_prefer_ceil}">'
-        "(x,,@[1.0,1.0,1.0,{2.0|2.0|0.5|1.5}])",
+        "(x,,@[1.0,1.0,1.0,{2.0|1.9999999|2.0000002|0.5|0.49999997|0.50000006|1.5}])",
         (IMAGE,),
         (13, 18),
     ),
@@ -178,6 +184,34 @@ PATTERNS = {
         "y={RNN<hidden_size=4>(x,Tokens,Tokens)|GRU<hidden_size=4>(x,Gates3,Gates3)"
         "|LSTM<hidden_size=4>(x,Gates4,Gates4)}",
         (TOKENS,),
+    ),
+    "window": Pattern(
+        "y={ConvTranspose(x,Kernel)|Conv(x,Kernel)|{MaxPool|AveragePool}<kernel_shape=[2,3]>(x)}",
+        (IMAGE,),
+        mutation="change_attribute",
+    ),
+    "slices": Pattern(
+        "{a=Gather<axis=2>(x,@0) b=Gather<axis=2>(x,@1) c=Gather<axis=2>(x,@2) "
+        "d=Gather<axis=2>(x,@3)|a=Slice(x,@[0,0],@[4,4],@[2,3],@[2,2]) "
+        "b=Slice(x,@[1,0],@[4,4],@[2,3],@[2,2]) c=Slice(x,@[0,1],@[4,4],@[2,3],@[2,2]) "
+        "d=Slice(x,@[1,1],@[4,4],@[2,3],@[2,2])} y=Concat<axis=1>(a,b,c,d)",
+        (IMAGE,),
+        mutation="change_integers",
+    ),
+    "function": Pattern(
+        "y={LeakyRelu<alpha=0.3>|Softmax<axis=0>|ReduceMax<keepdims=0>|Neg}(x)",
+        (MATRIX,),
+        mutation="wrap_in_function",
+    ),
+    "opsets": Pattern(
+        "y={Softmax|LogSoftmax|ReduceSum|Flatten}{|<axis=1>}(x)", (TOKENS,), mutation="add_opset"
+    ),
+    "annotations": Pattern(
+        "t=Neg(x) h=Shape(t) {y=Expand(@1.5,h)|y=Reshape(x,h)|y=CastLike(h,x)}",
+        (VECTOR, MATRIX),
+        (17, 21),
+        share=2,
+        mutation="annotate",
     ),
     "movement": Pattern(
         f"t={_TRANSPOSE}(x) m={{Pad(t,@[1,0,0,1])|Slice(t,@[-1],@[0],@[0],@[-1])|Trilu(t)"
