@@ -37,12 +37,13 @@ def cached_jit(static: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]
         @wraps(function)
         def call(*args: Any) -> T:
             fixed, arrays = args[:static], args[static:]
+            _require_hashable(fixed)
             leaves, structure = jax.tree.flatten(arrays)
             if is_traced(*leaves):
                 # A caller's `vmap` compiles the same entry again for each size of its batch.
                 _make_room()
             types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
-            key = function, fixed, structure, types
+            key: Any = function, fixed, structure, types
             return cached(key, lambda: jax.jit(partial(function, *fixed)))(*arrays)
 
         return call
@@ -67,6 +68,16 @@ def cached(key: Hashable, build: Callable[[], T]) -> T:
         while len(_ENTRIES) > MOST_ENTRIES:
             _evict()
     return entry
+
+
+def _require_hashable(fixed: tuple[Any, ...]) -> None:
+    try:
+        hash(fixed)
+    except TypeError as error:
+        raise ValueError(
+            f"A domain must be hashable, as it selects the compiled code ({error}). "
+            "Keep its settings in numbers, strings and tuples."
+        ) from None
 
 
 def _make_room() -> None:

@@ -2,6 +2,7 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import jax
@@ -102,6 +103,15 @@ def test_code_is_released_early_when_mappings_run_short(monkeypatch):
     monkeypatch.setattr(compilation, "USABLE_MAPPINGS", 1.6 * in_use / limit)
     compilation.cached("d", object)
     assert list(compilation._ENTRIES) == list("cd")
+
+
+def test_a_domain_that_cannot_be_a_key_is_refused():
+    @dataclass(frozen=True, kw_only=True)
+    class Listing(Interval):
+        sizes: list
+
+    with pytest.raises(ValueError, match=r"must be hashable.*list"):
+        bounds(lambda x: -x, box(1), domain=Listing(sizes=[]))
 
 
 def test_threads_that_evict_each_others_code_get_their_own_results():
