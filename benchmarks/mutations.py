@@ -70,7 +70,7 @@ MUTATIONS = {
     ),
     "reciprocal": Mutation(
         "absint/contract/functions.py",
-        "3 * number_format.epsilon",
+        "(relative * unit)",
         "0.0",
         TERMS + "test_error_of_a_reciprocal",
     ),
@@ -97,8 +97,8 @@ MUTATIONS = {
     ),
     "operand of an extremum": Mutation(
         "domains/sound/nonlinear.py",
-        "(box, error, nan).undefined_where(nan)\n\n\ndef _l",
-        "(box, 0 * error, nan)\n\n\ndef _l",
+        "(box, error, nan).undefined_where(nan)\n\n\ndef c",
+        "(box, 0 * error, nan)\n\n\ndef c",
         PASSES,
     ),
     "outcome of a comparison": Mutation(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from absint.contract.relaxation import Function, Kink, unbounded_where
-from absint.numerics.allowances import Allowance, allowance_for
+from absint.numerics.allowances import Allowance
 from absint.numerics.arithmetic import Arithmetic, pin, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
@@ -38,8 +38,7 @@ class Elementary(Function):
         """`image`, without regard to `limits`."""
 
     def allowance(self, number_format: FloatFormat, deployment: Deployment) -> Allowance:
-        own = dict(deployment.allowances).get(self.name)
-        return own or allowance_for(self.name, number_format)
+        return deployment.allowance(self.name, number_format)
 
     def at(self, x: Array, arithmetic: Arithmetic) -> Box:
         """Bound the real function at points."""

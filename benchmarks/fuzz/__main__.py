@@ -1,6 +1,7 @@
 """Look for a real execution that leaves its bounds. Exits with 1 if there is one."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -11,7 +12,7 @@ import jax
 from benchmarks.fuzz.search import draw, shrink
 
 GENERATORS = {"jax": "jax_programs", "onnx": "onnx_graphs"}
-CASES_PER_CLEARING = 500
+CASES_PER_CLEARING = 1000
 """Eager JAX keeps code for every loop that it has run, and would run out of memory mappings."""
 
 
@@ -30,6 +31,9 @@ def main() -> None:
     )
     parser.add_argument("--no-shrinking", action="store_true")
     arguments = parser.parse_args()
+    # JAX's caches hold millions of objects, which every full collection would walk.
+    gc.set_threshold(200_000)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
     generate = import_module(f"benchmarks.fuzz.{GENERATORS[arguments.target]}").generate
     totals, failures, start = Counter[str](), Counter[str](), time.monotonic()
     for number in range(arguments.first, arguments.first + arguments.count):
@@ -51,6 +55,7 @@ def main() -> None:
             print(f"Case {number} ({case.kind}): {outcome.failure}\n{case}\n", flush=True)
         if (number + 1) % CASES_PER_CLEARING == 0:
             jax.clear_caches()
+            gc.collect()
     print(
         f"{arguments.count:,} cases in {time.monotonic() - start:,.0f} s: {totals['compared']:,} "
         f"compared and {totals['refused']:,} refused. Of {totals['comparisons']:,} comparisons, "

@@ -90,7 +90,7 @@ class Rules:
                 result = self._choose(operation, kind, data)
             case _:
                 raise TypeError(f"No rounding rule covers `{operation.primitive}`.")
-        return _tracked(ideal, slack, *result)
+        return Tracked(ideal, *result).with_slack(slack)
 
     def lift(self, x: Tracked | Known) -> Tracked:
         """Describe an exact operand as the deployment may store it."""
@@ -321,7 +321,7 @@ class Rules:
             hidden = sums.store(found.hidden, formats.accumulator, storage, self.deployment)
             found = replace(found, hidden=hidden)
         ideal, slack = self._ideal(operation, ideals)
-        return _tracked(ideal, slack, ledger, found)
+        return Tracked(ideal, ledger, found).with_slack(slack)
 
     def _elementwise(self, operation: Operation, function: Function, x: Tracked) -> Tracked:
         ideal = x.ideal
@@ -340,26 +340,13 @@ class Rules:
             held=held,
             deployment=self.deployment,
         )
-        return _tracked(*self._ideal(operation, [ideal]), *result)
+        ideal, slack = self._ideal(operation, [ideal])
+        return Tracked(ideal, *result).with_slack(slack)
 
 
 def _source_format(dtype: Any) -> FloatFormat:
     """The format of a traced dtype. An integer is as precise as any float."""
     return format_of(dtype) if is_float(dtype) else replace(FLOAT32, name="integer", bits=64)
-
-
-def _tracked(ideal: Any, slack: Array | None, state: Deployed | Ledger, found: Origin) -> Tracked:
-    """`slack` is how far `ideal` may be from the exact result of an operation on constants."""
-    if slack is None:
-        return Tracked(ideal, state, found)
-    found = replace(found, hidden=found.hidden and found.hidden.carry(slack))
-    return Tracked(ideal, _with_slack(state, slack), found)
-
-
-def _with_slack(state: Deployed | Ledger, slack: Array) -> Deployed | Ledger:
-    if isinstance(state, Ledger):
-        return state.carry(slack)
-    return replace(state, error=OUTWARD.up(state.error + slack))
 
 
 @jax.jit(static_argnums=1)

@@ -1,6 +1,6 @@
 """A deployed value, described as an ideal value plus an error."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -52,6 +52,19 @@ class Tracked:
     def open_sum(self) -> Ledger | None:
         """The terms that a later addition or product may take over."""
         return self.origin.hidden or self.ledger
+
+    def with_slack(self, slack: Array | None) -> "Tracked":
+        """The same value, if the ideal one may be that much further from it."""
+        if slack is None:
+            return self
+        state, hidden = self.state, self.origin.hidden
+        if isinstance(state, Ledger):
+            state = state.carry(slack)
+        else:
+            state = replace(state, error=OUTWARD.up(state.error + slack))
+        return Tracked(
+            self.ideal, state, replace(self.origin, hidden=hidden and hidden.carry(slack))
+        )
 
 
 @jax.jit

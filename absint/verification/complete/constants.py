@@ -7,7 +7,7 @@ So a search computes these floats once, and hands them to each pass.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jax import Array
@@ -15,7 +15,6 @@ from jax import Array
 from absint.contract.operations import Known, Operation
 from absint.contract.program import Program
 from absint.domains import FPSound
-from absint.domains.sound.rules import _with_slack
 from absint.domains.sound.value import Tracked
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
@@ -44,7 +43,7 @@ class WithConstants(FPSound):
         # By the triangle inequality, the error grows by at most the distance between the two.
         ideal = Known(self.given[operation.output.id], own.dtype)
         moved = OUTWARD.distance(Box(own, own), Box(ideal.value, ideal.value))
-        return Tracked(ideal, _with_slack(result.state, moved))
+        return replace(result, ideal=ideal).with_slack(moved)
 
     def _is_outside_loops(self, operation: Operation) -> bool:
         return any(operation is x for x in self.program.operations)

@@ -9,7 +9,7 @@ import pytest
 from jax.nn import relu, softmax
 
 from absint.contract.operations import Known
-from absint.domains.sound.rules import Rules, _with_slack
+from absint.domains.sound.rules import Rules
 from absint.domains.sound.value import Tracked
 from absint.frontends import parse_vnnlib
 from absint.verification.complete import stack
@@ -85,7 +85,7 @@ def test_passes_that_round_a_constant_differently_share_valid_bounds(monkeypatch
             return result
         shifted.append(operation)
         ideal = Known(result.ideal.value + 0.5, result.ideal.working_dtype)
-        return Tracked(ideal, _with_slack(result.state, jnp.full_like(ideal.value, 0.501)))
+        return Tracked(ideal, result.state).with_slack(jnp.full_like(ideal.value, 0.501))
 
     def f(x):
         bias = jnp.sum(np.float32([[1, 2]]), axis=1)
