@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core.primitives import convert_element_type_p
 
 from absint.numerics.conversion import convert, is_traced, unflush
 from absint.numerics.formats import format_of, is_float
@@ -38,8 +39,8 @@ class Box:
         if not is_traced(leaves, limits):
             for leaf in leaves:
                 check_centre(np.asarray(leaf), eps, *limits)
-        lower = [_as_weak_as(leaf, side(leaf, eps, limits[0], -1), -1) for leaf in leaves]
-        upper = [_as_weak_as(leaf, side(leaf, eps, limits[1], 1), 1) for leaf in leaves]
+        lower = [_as_weak_as(leaf, side(leaf, eps, limits[0], -1)) for leaf in leaves]
+        upper = [_as_weak_as(leaf, side(leaf, eps, limits[1], 1)) for leaf in leaves]
         return cls(jax.tree.unflatten(structure, lower), jax.tree.unflatten(structure, upper))
 
     @property
@@ -121,11 +122,11 @@ def check_centre(x: np.ndarray, eps: Any, low: Any, high: Any) -> None:
         )
 
 
-def _as_weak_as(centre: Any, end: Any, direction: int) -> Any:
+def _as_weak_as(centre: Any, end: Any) -> Any:
     """Keep a weak type, on which it depends what the model computes in."""
-    if not getattr(centre, "weak_type", False):
+    if not (getattr(centre, "weak_type", False) and is_float(centre.dtype)):
         return end
-    return lax.convert_element_type(convert(end, jnp.result_type(float), direction), float)
+    return convert_element_type_p.bind(end, new_dtype=end.dtype, weak_type=True, sharding=None)
 
 
 def _float_dtype(x: Any) -> np.dtype:

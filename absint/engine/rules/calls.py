@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxpr_as_fun
 
 from absint.contract.operations import Role, Variable
 from absint.contract.program import Program
@@ -50,7 +51,7 @@ def _rule_batches_the_body(
     step: Step, operands: Sequence[Variable], batched: Sequence[bool], size: int
 ) -> bool:
     """Whether the rule lowers to the same program as one of the two plain ways to batch."""
-    body = jax.extend.core.jaxpr_as_fun(step.params["call"])
+    body = jaxpr_as_fun(step.params["call"])
     axes = [0 if is_batched else None for is_batched in batched]
 
     def one_by_one(*arrays: Array) -> Any:
@@ -65,12 +66,20 @@ def _rule_batches_the_body(
 
     def lowered(function: Callable[..., Any]) -> tuple[Program, list[Any]]:
         builder = Builder(lower_unchecked, step.builder.unroll)
+        # A rule captures the function's weights itself, so they are constants on both sides.
+        weights = step.builder.constants
         inputs = [
             builder.input((size, *x.shape) if is_batched else x.shape, x.dtype, is_batched)
             for x, is_batched in zip(operands, batched, strict=True)
+            if x not in weights
         ]
+
+        def with_weights(*arrays: Array) -> Any:
+            stream = iter(arrays)
+            return function(*(weights[x] if x in weights else next(stream) for x in operands))
+
         avals = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x, _ in inputs]
-        outputs = builder.inline(jax.make_jaxpr(function)(*avals), [x for _, x in inputs])
+        outputs = builder.inline(jax.make_jaxpr(with_weights)(*avals), [x for _, x in inputs])
         step.builder.refusals.extend(builder.refusals)
         constants = builder.used_constants(outputs)
         program = builder.program([*(x for x, _ in inputs), *constants], outputs)

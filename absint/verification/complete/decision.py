@@ -161,7 +161,8 @@ def decide(
 def prepare(f: Callable[..., Any], query: Query, deployment: Deployment | str) -> None:
     """Compile what `verify` may need, without looking into the query's regions."""
     model, problems = _posed(f, query, deployment)
-    for problem in problems:
+    # Regions with as many constraints share their code.
+    for problem in {x.members.shape[1]: x for x in problems}.values():
         solver.prepare(model, problem)
     real, first = _real_model(f, query, model), model.analysis.program.inputs[0]
     real.panel.ask(*(x[None] for x in real.arguments(np.zeros(first.shape, first.dtype))))

@@ -26,7 +26,6 @@ LAST_ATTACKS = 8
 
 # Compiling can't be interrupted. It goes on here after a timeout, and the next search reuses it.
 _WORKER = ThreadPoolExecutor(1, "absint")
-_PREPARED: set[object] = set()
 
 
 class Answer(StrEnum):
@@ -176,19 +175,17 @@ def attack_only(model: Model, problem: Problem) -> Outcome:
 def prepare(model: Model, problem: Problem) -> None:
     """Compile all that a search may need, by running it on the input 0."""
     zero = np.zeros_like(problem.outer.lower)
-    key, clock = (model.analysis, problem.members.shape[1]), Clock(math.inf)
+    clock = Clock(math.inf)
 
     def work() -> None:
         point = replace(problem, outer=Box(zero, zero), inner=Box(zero, zero), clauses=())
         Attack(model, point, clock).around(zero[None], np.zeros(1, int), 0.0)
         _Search(model, [], clock).splitting(point).at_point(zero)
 
-    if key not in _PREPARED:
-        try:
-            _in_worker(work, math.inf)
-        finally:
-            clock.stop()
-        _PREPARED.add(key)
+    try:
+        _in_worker(work, math.inf)
+    finally:
+        clock.stop()
 
 
 def is_busy() -> bool:
