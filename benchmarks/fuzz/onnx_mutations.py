@@ -132,8 +132,19 @@ def reshape_constant(draft: Draft) -> None:
 
 
 def route_constant(draft: Draft) -> None:
+    _route(draft, *_float_weight(draft))
+
+
+def route_all_scalars(draft: Draft) -> None:
+    for node in list(draft.nodes):
+        for at, name in enumerate(node.input):
+            x = draft.weights.get(name)
+            if x is not None and x.dtype.kind == "f" and x.size == 1:
+                _route(draft, node, at, x)
+
+
+def _route(draft: Draft, node: NodeProto, at: int, x: np.ndarray) -> None:
     """Let a weight arrive through nodes that a runtime folds."""
-    node, at, x = _float_weight(draft)
 
     def via(op_type: str, *operands: Any, **attributes: Any) -> str:
         names = [y if isinstance(y, str) else draft.weight(y, x.dtype) for y in operands]
@@ -249,7 +260,7 @@ MUTATIONS: tuple[Callable[[Draft], None], ...] = (
 
 def mutate(draft: Draft, name: str = "") -> None:
     """Apply the mutation of this name, or else a random one that fits the graph."""
-    named = [mutation for mutation in MUTATIONS if mutation.__name__ == name]
+    named = [mutation for mutation in (*MUTATIONS, route_all_scalars) if mutation.__name__ == name]
     for mutation in (*named, *(MUTATIONS[at] for at in draft.rng.permutation(len(MUTATIONS)))):
         with suppress(Inapplicable):
             return mutation(draft)

@@ -86,7 +86,9 @@ PATTERNS = {
     ),
     "gelu": Pattern(f"d=Div(x,{_ROOT_2}) e=Erf(d) a=Add(e,@1.0) {_HALVED}"),
     "bias gelu": Pattern(
-        f"b=Add(x,B) d=Div(b,{_ROOT_2}) e=Erf(d) a=Add(e,@1.0) m=Mul(b,a) y=Mul(m,@0.5)", ROWS
+        f"b=Add(x,B) d=Div(b,{_ROOT_2}) e=Erf(d) a=Add(e,@1.0) m=Mul(b,a) y=Mul(m,@0.5)",
+        ROWS,
+        mutation="route_all_scalars",
     ),
     "fast gelu": Pattern(
         f"{{p=Pow(x,@3.0) c=Mul(p,{_CUBIC}) s=Add(x,c) i=Mul(s,{_ROOT_2_PI})"
@@ -160,9 +162,9 @@ PATTERNS = {
         share=1,
     ),
     "resize": Pattern(
-        'y=Resize<coordinate_transformation_mode="{asymmetric|half_pixel|align_corners}",'
-        'nearest_mode="{floor|ceil|round_prefer_floor|round_prefer_ceil}">'
-        "(x,,@[1.0,1.0,1.0,{2.0|1.9999999|2.0000002|0.5|0.49999997|0.50000006|1.5}])",
+        'y=Resize<coordinate_transformation_mode="{asymmetric|{half_pixel|align_corners}}",'
+        'nearest_mode="{{floor|ceil}|round_prefer_floor|round_prefer_ceil}">'
+        "(x,,@[1.0,1.0,1.0,{{2.0|0.5|1.5}|1.9999999|2.0000002|{0.49999997|0.50000006}}])",
         (IMAGE,),
         (13, 18),
     ),

@@ -75,7 +75,7 @@ def _resize(
 ) -> Value:
     resized = normalize_axis_tuple(list(axes or range(x.ndim)), x.ndim)
     before = [x.shape[axis] for axis in resized]
-    factors = [] if scales is None else known(scales, "scales").tolist()
+    factors = [] if scales is None else known(scales, "scales").ravel().tolist()
     after = [] if sizes is None else integers(sizes, "sizes")
     if sorted((len(factors), len(after))) != [0, len(resized)] or min(factors + after) <= 0:
         raise ValueError("it needs either a positive scale or a positive size for each axis")

@@ -220,6 +220,7 @@ def test_a_nearest_neighbour_is_refused_where_onnxruntime_sees_a_tie(tmp_path, m
     ("node", "cause"),
     [
         ("y=ReduceSum<keepdims=2>(x)", "keepdims=2"),
+        ("y=Cast<to=10,saturate=-1>(x)", "saturate=-1"),
         ("y=Attention<is_causal=2>(x,x,x)", "is_causal=2"),
         ("y=Attention<q_num_heads=2>(x,x,x)", "numbers of heads"),
         ("y=Attention<softcap=-1.0>(x,x,x)", "negative softcap"),
