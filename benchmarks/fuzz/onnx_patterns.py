@@ -135,6 +135,7 @@ PATTERNS = {
     "shape arithmetic": Pattern(
         "t=Relu(x) h=Shape(t) {c=CastLike(h,x) g=Gather(c,@0) y=Div(t,g)"
         "|y=Expand(@1.5,h)|r=Reshape(x,h) y=Neg(r)"
+        "|g=Gather(h,@0) r=Range({@0|@1|@-1},g,@1) y=Gather(t,r)"
         "|g=Gather(h,@0) i=Div(@1,g) k=Mul(i,@8) c=CastLike(k,x) y=Add(t,c)}",
         (VECTOR, MATRIX),
         (17, 21),
@@ -188,7 +189,8 @@ PATTERNS = {
         (TOKENS,),
     ),
     "window": Pattern(
-        "y={ConvTranspose(x,Kernel)|Conv(x,Kernel)|{MaxPool|AveragePool}<kernel_shape=[2,3]>(x)}",
+        "w={ConvTranspose(x,Kernel)|Conv(x,Kernel)|{MaxPool|AveragePool}<kernel_shape=[2,3]"
+        "{|,strides=[3,3],pads=[1,1,1,2],ceil_mode=1}>(x)} {y=Neg(w)|h=Shape(w) y=Expand(@1.5,h)}",
         (IMAGE,),
         mutation="change_attribute",
     ),

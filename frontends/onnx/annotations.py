@@ -35,13 +35,13 @@ def read_annotations(graph: onnx.GraphProto) -> tuple[Annotation, ...]:
     # simplifies the arithmetic on shapes.
     has_shapes = any(node.op_type == "Shape" for node in graph.node)
     return tuple(
-        _annotation(value, keep_symbols=has_shapes and value.name in read)
+        read_annotation(value, keep_symbols=has_shapes and value.name in read)
         for value in (*graph.input, *graph.value_info, *graph.output)
         if value.type.WhichOneof("value")
     )
 
 
-def _annotation(value: onnx.ValueInfoProto, *, keep_symbols: bool) -> Annotation:
+def read_annotation(value: onnx.ValueInfoProto, *, keep_symbols: bool) -> Annotation:
     if not value.type.HasField("tensor_type"):
         return Annotation(value.name, NO_TENSOR, None)
     declared = value.type.tensor_type
@@ -63,7 +63,7 @@ def check_annotations(
         f"  {item.name!r} is declared as {_show(item, symbols)}, but is {x.dtype}{list(x.shape)}\n"
         for item in annotations
         if (x := values.get(item.name)) is not None
-        and not (_has_type(x, item.element_type) and _has_shape(x, item, symbols))
+        and not (_has_type(x, item.element_type) and has_shape(x, item, symbols))
     ]
     if wrong:
         raise ValueError(
@@ -81,7 +81,7 @@ def _has_type(x: Value, code: int) -> bool:
     return x.dtype == (jax.dtypes.canonicalize_dtype(DTYPES[code]) if narrowed else DTYPES[code])
 
 
-def _has_shape(x: Value, item: Annotation, symbols: dict[str, int]) -> bool:
+def has_shape(x: Value, item: Annotation, symbols: dict[str, int]) -> bool:
     """A symbol stands for the size of the first axis that has it, which `symbols` records."""
     if item.shape is None:
         return True

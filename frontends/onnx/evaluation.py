@@ -8,6 +8,7 @@ import numpy as np
 from absint.frontends.onnx.annotations import check_annotations
 from absint.frontends.onnx.fusions import covered
 from absint.frontends.onnx.graph import Graph
+from absint.frontends.onnx.inference import wrongly_folded_shapes
 from absint.frontends.onnx.misreadings import Misreading, misreadings
 from absint.frontends.onnx.shapes import certain_result
 from absint.frontends.onnx.table import Node, Value
@@ -19,7 +20,7 @@ def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
     """Trace the nodes in order. `given` holds the inputs, and may stand in for constants."""
     values: dict[str, Value] = {**graph.constants, **given}
     certain = dict(graph.constants)
-    view = View(graph.nodes, values, graph.constants)
+    view = View(graph, values)
     misread: list[Misreading] = []
     for node in graph.nodes:
         operands = [values[name] if name else None for name in node.inputs]
@@ -29,7 +30,7 @@ def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
         try:
             with jax.named_scope(f"onnx:{node.name}"):
                 _record(node, covered(node, view).apply(*operands), values, certain)
-            misread += misreadings(node, view, graph.foldable)
+            misread += misreadings(node, view)
         except (ValueError, TypeError, IndexError, ArithmeticError) as error:
             shapes = ", ".join(f"{x.dtype}{list(x.shape)}" for x in operands if x is not None)
             raise ValueError(
@@ -37,6 +38,7 @@ def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
                 f"on {shapes}: {str(error).rstrip('.')}."
             ) from error
     check_annotations(graph.annotations, values, graph.source)
+    misread += wrongly_folded_shapes(graph, values, certain)
     if misread:
         lines = "".join(f"\n  {line}" for line in dict.fromkeys(map(str, misread)))
         raise ValueError(f"{graph.source} has nodes whose meaning onnxruntime changes:{lines}")

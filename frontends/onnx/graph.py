@@ -1,5 +1,6 @@
 """Check an ONNX graph against the operator tables."""
 
+import copy
 import inspect
 from collections import defaultdict
 from collections.abc import Iterator
@@ -43,6 +44,7 @@ class Graph:
     """
 
     source: str
+    opset: int
     inputs: tuple[Input, ...]
     outputs: tuple[str, ...]
     constants: dict[str, np.ndarray]
@@ -74,9 +76,10 @@ def build_graph(model: onnx.ModelProto, source: str) -> Graph:
                         f"{source}: node {name!r} has num_outputs={declared}, but "
                         f"{len(outputs)} outputs. Export the model again."
                     )
-            nodes.append(
-                Node(name, proto.op_type, operator, tuple(proto.input), outputs, attributes)
-            )
+            operands = tuple(proto.input)
+            # A copy, since a part of the model would keep all its weights in memory.
+            kept = copy.deepcopy(proto)
+            nodes.append(Node(name, proto.op_type, operator, operands, outputs, attributes, kept))
         elif len(attributes) == 1:
             ((form, value),) = attributes.items()
             constants[proto.output[0]] = np.asarray(value, CONSTANT_FORMS.get(form))
@@ -104,6 +107,7 @@ def build_graph(model: onnx.ModelProto, source: str) -> Graph:
     fed = {value.name for value in graph.input} if model.ir_version >= 4 else set()
     return Graph(
         source=source,
+        opset=opset,
         inputs=inputs,
         outputs=tuple(value.name for value in graph.output),
         constants=constants,

@@ -5,7 +5,7 @@ looks back from a node that has just been traced, and words the cause and the wa
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,10 +36,8 @@ class Misreading:
         return f"{names}: {self.effect}. {self.remedy}."
 
 
-def misreadings(node: Node, view: View, foldable: Collection[str]) -> Iterator[Misreading]:
-    """The misreadings that end at `node`. `foldable` names the weights that no caller can feed."""
-    if node.op_type == "MatMul":
-        yield from _transposed_times_vector(node, view, foldable)
+def misreadings(node: Node, view: View) -> Iterator[Misreading]:
+    """The misreadings that end at `node`."""
     for check in CHECKS.get(node.op_type, ()):
         yield from check(node, view)
 
@@ -200,9 +198,7 @@ def _normalized_embeddings(node: Node, view: View) -> Iterator[Misreading]:
         yield Misreading((lookup, node), f"it fuses them into a kernel that {effect}", remedy)
 
 
-def _transposed_times_vector(
-    node: Node, view: View, foldable: Collection[str]
-) -> Iterator[Misreading]:
+def _transposed_times_vector(node: Node, view: View) -> Iterator[Misreading]:
     """A Transpose of the last two axes joins the MatMul, which ignores it before a vector."""
     matrix, vector = (view.values[name] for name in node.inputs)
     if vector.ndim != 1 or matrix.ndim < 2 or 1 in matrix.shape[-2:]:
@@ -216,7 +212,7 @@ def _transposed_times_vector(
         if found.op_type not in KEEP_THEIR_LAYOUT
     ) or any(found.op_type in ("Squeeze", "Unsqueeze", "Gather") for found in nodes)
     for found in nodes:
-        if found.op_type != "Transpose" or found.inputs[0] in foldable:
+        if found.op_type != "Transpose" or found.inputs[0] in view.foldable:
             continue
         order = found.attributes.get("perm")
         if rearranges or not order or order[-1] != len(order) - 1:
@@ -225,6 +221,21 @@ def _transposed_times_vector(
                 "it fuses them, and then multiplies the vector by the matrix untransposed",
                 "Make the vector a matrix of one column, or write the product with Einsum",
             )
+
+
+def _gathered_range(node: Node, view: View) -> Iterator[Misreading]:
+    """A Gather of a Range becomes a Slice, for which a negative limit counts from the end."""
+    steps = view.source(node.inputs[1], "Range")
+    indices = view.values[node.inputs[1]]
+    if steps is None or not isinstance(indices, np.ndarray):
+        return
+    if all(view.origin(name) in view.foldable for name in steps.inputs):
+        return
+    size = view.values[node.inputs[0]].shape[node.attributes.get("axis", 0)]
+    start, limit, step = (int(view.number(name) or 0) for name in steps.inputs)
+    if list(range(size)[start:limit:step]) != (indices % max(size, 1)).ravel().tolist():
+        effect = "it turns them into a Slice, which reads negative limits otherwise"
+        yield Misreading((steps, node), effect, "Write the Slice that you mean")
 
 
 def _cast_out_of_range(node: Node, view: View) -> Iterator[Misreading]:
@@ -242,6 +253,8 @@ CHECKS: dict[str, tuple[Callable[[Node, View], Iterator[Misreading]], ...]] = {
     "Mul": (_product_with_reciprocal, _spelled_out_normalization),
     "LayerNormalization": (_normalized_sum, _normalized_embeddings),
     "ReduceMean": (_normalized_embeddings,),
+    "MatMul": (_transposed_times_vector,),
+    "Gather": (_gathered_range,),
     "Cast": (_cast_out_of_range,),
     "CastLike": (_cast_out_of_range,),
 }

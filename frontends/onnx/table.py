@@ -17,6 +17,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from onnx import NodeProto
 
 from absint.numerics.formats import is_float
 
@@ -52,6 +53,7 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
+    proto: NodeProto
 
     def apply(self, *operands: Value | None) -> tuple[Value, ...]:
         """The values of the outputs."""

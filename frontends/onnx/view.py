@@ -4,12 +4,13 @@ A pattern is looked for in this view, so it is found however its constants arriv
 stands between its nodes. The view may skip more than a runtime removes, but never less.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from absint.frontends.onnx.graph import Graph
 from absint.frontends.onnx.table import Node, Value
 
 COPIES = (
@@ -25,14 +26,13 @@ NEUTRAL_OPERANDS = {"Add": (0, (1, 0)), "Sub": (0, (1,)), "Mul": (1, (1, 0)), "D
 class View:
     """The nodes that have been traced so far, with their values."""
 
-    def __init__(
-        self, nodes: Iterable[Node], values: Mapping[str, Value], stored: Mapping[str, np.ndarray]
-    ) -> None:
+    def __init__(self, graph: Graph, values: Mapping[str, Value]) -> None:
         self.values = values
-        self.stored = stored
-        self.producers = {name: node for node in nodes for name in node.outputs if name}
+        self.stored = graph.constants
+        self.foldable = graph.foldable
+        self.producers = {name: node for node in graph.nodes for name in node.outputs if name}
         self.op_types = {node.op_type for node in self.producers.values()}
-        self._folded: dict[str, np.ndarray | None] = dict(stored)
+        self._folded: dict[str, np.ndarray | None] = dict(self.stored)
 
     def constant(self, name: str) -> np.ndarray | None:
         """What constant folding makes of `name`, or None if it depends on an input's values.

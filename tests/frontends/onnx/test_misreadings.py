@@ -11,6 +11,7 @@ from tests.frontends.onnx.models import (
     bert_layer,
     imported,
     normal,
+    with_symbolic_axes,
     written,
 )
 
@@ -164,6 +165,33 @@ def test_other_transposed_products_are_accepted(tmp_path, text):
 def test_a_product_with_a_reciprocal_that_is_no_quotient_is_refused(tmp_path, text, cause):
     model = written(text, MATRIX, i=1, j=2, deep=[[[1.0]]], **WEIGHTS)
     assert_misread_and_refused(tmp_path, model, MATRIX, cause)
+
+
+@pytest.mark.parametrize(
+    ("node", "shape"),
+    [
+        ("MaxPool<kernel_shape=[2],strides=[3],pads=[1,1],ceil_mode=1>(x)", (1, 1, 5)),
+        ('Resize<nearest_mode="floor">(x,,S)', (10,)),
+        ('ConvTranspose<strides=[2],auto_pad="SAME_UPPER",output_padding=[1]>(x,K)', (1, 1, 4)),
+    ],
+)
+def test_the_shape_of_a_result_that_is_inferred_wrongly_is_refused(tmp_path, node, shape):
+    x, weights = normal(*shape), {"S": [0.7], "K": normal(1, 1, 3)}
+    model = written(f"p={node} n=Neg(p) h=Shape(n) y=Cast<to=1>(h)", x, **weights)
+    assert_misread_and_refused(tmp_path, model, x, "Shape .* inferred")
+    assert_accepted(tmp_path, written(f"y={node}", x, **weights), x)
+
+
+def test_a_gathered_range_is_refused_where_a_slice_would_differ(tmp_path):
+    x = normal(5)
+
+    def gathering(limits):
+        text = f"h=Shape(x) n=Gather(h,z) m=Add(n,e) r=Range({limits}) y=Gather(x,r)"
+        return with_symbolic_axes(written(text, x, z=0, e=-1, o=1), "n")
+
+    assert_misread_and_refused(tmp_path, gathering("m,e,e"), x, "Range .* Slice")
+    assert_misread_and_refused(tmp_path, gathering("e,m,o"), x, "Range .* Slice")
+    assert_accepted(tmp_path, gathering("m,z,e"), x)
 
 
 def test_a_cast_of_a_float_that_the_integer_type_lacks_is_refused(tmp_path):
