@@ -21,7 +21,7 @@ TEMPLATE = """\
 {families}
 
 Any other primitive is accepted in dead code, or where it computes integers or booleans from weights
-and indices alone.
+and indices alone. Each rule declares the parameters that it accounts for, and an equation that sets another is refused.
 
 ## Conditions
 
@@ -33,9 +33,12 @@ and indices alone.
 | `scan`, `fori_loop` | Intervals compile the body once. Relational domains write out a loop of up to {unrolled} operations in all, and beyond that pass boxes between iterations. A loop with `unroll=` is always written out |
 | `while` | Bounded if the number of iterations depends on exact values only; else refused |
 | Possible NaN in or out of a loop | All results are unbounded, with `maybe_nan` |
-| `pow` | A whole literal exponent takes any base. Any other needs a positive one |
+| `pow` | A whole literal exponent takes any base, and so does a constant one that is -1, 1, 2 or 3. Any other needs a positive base |
+| An effect: a `Ref`, `io_callback` | Refused, also in dead code. `jax.debug.print` and `jax.debug.callback` are accepted |
+| `custom_vmap` | Refused unless its rule lowers to the same program as `vmap` or `lax.map` of the function |
+| A weakly typed argument, or a box of Python numbers | Stays weak, and so takes the type of what it meets |
 | A chain of one variable: GELU, SiLU, softplus, ELU, leaky ReLU | Relaxed as one function |
-| Softmax and log-softmax as `jax.nn` writes them | Relaxed as one function. Masks may be -inf or the least float |
+| Softmax and log-softmax with the maximum subtracted, as `jax.nn` writes them | Relaxed as one function. Masks may be -inf or the least float |
 | A sum that holds a term near the largest float and is then scaled | Flagged `maybe_nan`, as a runtime may scale first. Mask after scaling, or with -1e9 |
 | Float8, complex numbers | Refused |
 

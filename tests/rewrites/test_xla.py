@@ -83,8 +83,8 @@ def test_sums_merge_across_a_step_that_vanishes(name):
 
 
 def test_sums_merge_across_two_reciprocals():
-    x = f16([-39968, -39936])
-    assert_covered(lambda x: 1 / (1 / (x + 40000)) + 40000, x, rewritten=np.inf)
+    x = f32([-2.99e38, -2.995e38])
+    assert_covered(lambda x: 1 / (1 / (x + 3e38)) + 3e38, x, rewritten=np.inf)
 
 
 def test_merging_is_covered_in_a_relational_domain():
@@ -135,7 +135,7 @@ def test_the_power_of_a_product_is_regrouped(name, factor):
 
 
 def test_the_square_of_a_small_factor_underflows():
-    scale = f16([2.0**-13, 2.0**-14])
+    scale = f16([2.0**-8, 2.0**-9])
     assert_covered(lambda x: (x * scale) ** 2, f16([60, 60]), rewritten=0)
 
 
@@ -177,13 +177,13 @@ def test_a_product_of_exponentials_rounds_their_sum(combine):
 def test_a_power_of_an_exponential_rounds_a_sum():
     def f(a):
         y = jnp.exp(a)
-        for _ in range(10):
+        for _ in range(4):
             y = y * y
         return y
 
-    # Ten additions a + a, each of which may err by μ in the model.
-    a = f32([2.0**-4])
-    assert_covered(f, a, rewritten=np.exp(64 * (1 + 10 * 2.0**-23)))
+    # Four additions, each of which may err by μ for all that the bounds assume.
+    a = f32([5.5])
+    assert_covered(f, a, rewritten=np.exp(88 * (1 + 4 * 2.0**-23)))
     assert np.isfinite(bounded(f, a).upper).all()
 
 
