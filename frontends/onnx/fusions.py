@@ -27,7 +27,8 @@ TOLERANCE = 2e-5
 LARGEST_HEAD = 4096
 ROUNDING = (
     *("Add", "Sub", "Mul", "Div", "Conv", "ConvTranspose", "Gemm", "MatMul"),
-    *("BatchNormalization", "Exp", "Log", "Sigmoid", "Softmax", "Sqrt", "Tanh"),
+    *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "ReduceL2"),
+    *("Erf", "Exp", "Log", "Sigmoid", "Softmax", "Softplus", "Sqrt", "Tanh"),
 )
 """Where the bounds on the result of one of these hold an infinity, they hold ±Ω too."""
 
@@ -118,7 +119,7 @@ def _cover_constants(node: Node, view: View) -> Node:
 
 def _may_be_just_infinite(name: str, view: View) -> bool:
     """Whether the bounds on `name` may be an infinity alone: it copies an input or a constant."""
-    for source in view.may_come_from(name, ROUNDING):
+    for source in view.may_come_from(name, (*ROUNDING, "Shape")):
         value = view.stored.get(source, view.values[source])
         if not is_float(value.dtype):
             continue
@@ -127,10 +128,27 @@ def _may_be_just_infinite(name: str, view: View) -> bool:
     return False
 
 
+def _deciding_operands(node: Node, view: View) -> list[str]:
+    """The operands of `node`, less a pool's padding if every window holds data too."""
+    pad = view.producers.get(node.inputs[0])
+    if node.op_type == "MaxPool" and pad and pad.op_type == "Pad":
+        pads = pad.attributes["pads"] if "pads" in pad.attributes else view.values[pad.inputs[1]]
+        added = np.subtract(view.values[pad.outputs[0]].shape, view.values[pad.inputs[0]].shape)
+        plain = (
+            node.attributes.get("auto_pad", "NOTSET") in ("NOTSET", "VALID")
+            and not (node.attributes.get("ceil_mode") or any(node.attributes.get("pads", ())))
+            and max(node.attributes.get("dilations", [1])) == 1
+        )
+        if plain and min(pads) >= 0 and (added < [1, 1, *node.attributes["kernel_shape"]]).all():
+            return [pad.inputs[0]]
+    return [name for name in node.inputs if name]
+
+
 def _cover_saturation(node: Node, view: View) -> Node:
     """onnxruntime has ±Ω for an omitted limit of Clip, and starts a pool's maximum from -Ω."""
-    x = node.inputs[0]
-    if not is_float(view.values[x].dtype) or not _may_be_just_infinite(x, view):
+    if not any(_may_be_just_infinite(name, view) for name in _deciding_operands(node, view)):
+        return node
+    if not is_float(view.values[node.inputs[0]].dtype):
         return node
     sides = {"min": (lax.max, -1)}
     if node.op_type == "Clip":
@@ -138,12 +156,13 @@ def _cover_saturation(node: Node, view: View) -> Node:
         given = [side for side, name in zip(sides, node.inputs[1:], strict=False) if name]
         sides = {side: sides[side] for side in sides.keys() - {*given, *node.attributes}}
 
-    def apply(x: Value, *limits: Value, **attributes: Any) -> Value:
+    def apply(*operands: Value, **attributes: Any) -> Value:
+        y = node.operator.apply(*operands, **attributes)
         for _, (extremum, sign) in sorted(sides.items()):
-            largest = scalar(sign * float(jnp.finfo(x.dtype).max), x)
+            largest = scalar(sign * float(jnp.finfo(y.dtype).max), y)
             # This sum overflows, so its bounds hold both the largest number and infinity.
-            x = extremum(x, lax.add(largest, largest))
-        return node.operator.apply(x, *limits, **attributes)
+            y = extremum(y, lax.add(largest, largest))
+        return y
 
     return _with(node, apply)
 

@@ -71,14 +71,23 @@ def test_shrink_in_float64_is_covered(tmp_path):
         ("y=Clip<max=1.0>(x)", 10),
         ("w=Where(K,x,M) n=Neg(w) y=Clip(n)", 17),
         ("y=MaxPool<kernel_shape=[2]>(x)", 17),
+        ("s=Tanh(x) p=Pad(s,P,M) y=MaxPool<kernel_shape=[2]>(p)", 17),
         ("s=Tanh(x) w=Where(K,s,M) y=GlobalMaxPool(w)", 17),
     ],
 )
 def test_an_infinity_that_onnxruntime_makes_finite_is_covered(tmp_path, text, opset):
     x = np.float32([[[-np.inf, -np.inf], [1, np.inf]]])
-    model = written(text, x, opset=opset, c=1.0, K=[[False], [True]], M=-np.inf)
+    model = written(text, x, opset=opset, c=1.0, K=[[False], [True]], P=[0] * 5 + [2], M=-np.inf)
     assert (np.abs(at_each_level(model, x)[0]) == np.finfo(np.float32).max).any()
     assert_covered(tmp_path, model, x)
+
+
+def test_infinite_padding_that_fills_no_window_costs_a_pool_nothing(tmp_path):
+    x = normal(1, 1, 3)
+    model = written(
+        "t=Tanh(x) p=Pad(t,P,M) y=MaxPool<kernel_shape=[2]>(p)", x, P=[0] * 5 + [1], M=-np.inf
+    )
+    assert primitives(tmp_path, model, x) == ["tanh", "pad", "reduce_window_max"]
 
 
 def test_a_clip_of_a_sum_gets_no_second_limit(tmp_path):
