@@ -17,6 +17,7 @@ from absint.engine.calls import Call, call, identity, literal
 from absint.engine.composites import fuse
 from absint.engine.folding import Folding
 from absint.engine.sources import locate
+from absint.numerics.conversion import is_traced
 
 
 class Refusal(Exception):
@@ -75,6 +76,8 @@ class Builder:
         variable = self.variable(np.shape(array), dtype, Role.EXACT)
         on_host = not isinstance(array, jax.Array)
         self.constants[variable] = np.asarray(array, dtype) if on_host else array
+        if not is_traced(array):
+            self.folding.weights[variable] = self.constants[variable]
         return variable
 
     def literal(self, value: Any, dtype: Any) -> Variable:

@@ -5,11 +5,11 @@ either side then meet, and may be regrouped. A mark that isn't needed only widen
 so this errs toward marking. It leaves alone what ordinary activations are made of.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +34,7 @@ from absint.numerics.formats import is_float
 ANYTHING = "anything"
 NEVER_NEGATIVE = ("abs", "exp", "extremum", "relu", "square")
 """XLA knows the sign of these, and drops an `abs` of one or decides a comparison with 0."""
+_KEEP_EVERY_NUMBER = ("broadcast_in_dim", "reshape", "squeeze", "transpose")
 
 
 class Constant(IntEnum):
@@ -54,7 +55,7 @@ class Simplified:
     constant_terms: int = 0
     """How many constants were added to that result. One that may be zero counts as two."""
     multiple_of: Variable | None = None
-    """It is this variable times a literal other than 1, and so is not that variable."""
+    """It is this variable times a constant other than 1, and so is not that variable."""
 
     @property
     def visible(self) -> frozenset[str]:
@@ -73,6 +74,8 @@ class Folding:
 
     def __init__(self, fills: Mapping[Variable, np.ndarray]) -> None:
         self.fills = fills
+        self.weights: dict[Variable, Any] = {}
+        """For a variable that holds just the numbers of a captured array, that array."""
         self._known: dict[Variable, Simplified] = {}
 
     def __getitem__(self, variable: Variable) -> Simplified:
@@ -92,6 +95,8 @@ class Folding:
     def marked(self, operation: Operation) -> Operation:
         """The operation, with `may_merge` set if the compiler may remove or merge it."""
         if all(x.role == Role.EXACT for x in operation.outputs):
+            if operation.primitive in _KEEP_EVERY_NUMBER and operation.inputs[0] in self.weights:
+                self.weights[operation.output] = self.weights[operation.inputs[0]]
             return operation
         result, may_merge = self._simplify(operation)
         for x in operation.outputs:
@@ -163,7 +168,7 @@ class Folding:
         if self._may_be_equal(a, b) and not (a in self.fills or b in self.fills):
             parts.append(Simplified(self[a].visible | self[b].visible | {"square"}))
         result = _any_of(parts or [Simplified(frozenset({"product"}))])
-        multiples = (x for x, y in ((a, b), (b, a)) if self._literal(y) not in (None, 1))
+        multiples = (x for x, y in ((a, b), (b, a)) if not self._may_be_all(y, 1))
         result = replace(result, constant=constant, multiple_of=next(multiples, None))
         return result, self[a].may_be("exp") and self[b].may_be("exp")
 
@@ -199,8 +204,13 @@ class Folding:
         return x.may_be(*y.visible) or y.may_be(*x.visible)
 
     def _may_be_infinite(self, x: Variable) -> bool:
-        literal = self._literal(x) if is_float(x.dtype) else None
-        return self[x].constant == Constant.ALL and (literal is None or math.isinf(literal))
+        if self[x].constant != Constant.ALL:
+            return False
+        return not is_float(x.dtype) or self._may_be_all(x, np.inf) or self._may_be_all(x, -np.inf)
+
+    def _may_be_all(self, x: Variable, number: float) -> bool:
+        array = self.fills.get(x, self.weights.get(x))
+        return array is None or bool(np.all(np.asarray(array) == number))
 
     def _literal(self, x: Variable) -> float | None:
         return float(self.fills[x]) if x in self.fills else None

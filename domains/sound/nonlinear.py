@@ -51,18 +51,18 @@ def compare(kind: Compare, operands: Sequence[Deployed], ideals: Sequence[Box]) 
 def select(operands: Sequence[Deployed], ideals: Sequence[Box]) -> Deployed:
     which, *cases = operands
     possible, _ = choices.possible_cases(which.range, len(cases))
-    error = largest([x.error for x in cases], possible)
+    error = _largest([x.error for x in cases], possible)
     # The deployment may take another case than real arithmetic does.
     either, agreed = choices.possible_cases(which.range | ideals[0], len(cases))
     gap = choices.hull(ideals[1:], either)
     error = jnp.where(agreed, error, OUTWARD.up(error + OUTWARD.distance(gap, gap)))
     box = choices.hull([x.range for x in cases], possible)
-    return Deployed(box, error, largest([x.nan for x in cases], possible))
+    return Deployed(box, error, _largest([x.nan for x in cases], possible))
 
 
 def extremum(kind: Extremum, operands: Sequence[Deployed], ideals: Sequence[Box]) -> Deployed:
     """It errs by no more than an operand that may win, in the deployment or in real arithmetic."""
-    error = largest([x.error for x in operands], contenders(kind, operands, ideals))
+    error = _largest([x.error for x in operands], contenders(kind, operands, ideals))
     nan = reduce(jnp.logical_or, (x.nan for x in operands))
     if kind.axes is not None:
         error, nan = error.max(kind.axes), nan.any(kind.axes)
@@ -76,7 +76,6 @@ def contenders(kind: Extremum, operands: Sequence[Deployed], ideals: Sequence[Bo
     return choices.contenders(kind, either)
 
 
-def largest(values: Sequence[Array], possible: Sequence[Array]) -> Array:
-    """The largest of those non-negative values that are possible."""
+def _largest(values: Sequence[Array], possible: Sequence[Array]) -> Array:
     pairs = zip(values, possible, strict=True)
     return reduce(jnp.maximum, (jnp.where(p, x, jnp.zeros((), x.dtype)) for x, p in pairs))

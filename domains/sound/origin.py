@@ -1,6 +1,6 @@
 """How a value was computed, as far as a compiler may merge that with the operations after it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -104,8 +104,8 @@ def moved(origins: Sequence[Origin], movement: Movement) -> Origin:
     return Origin(trail=trail, argument=argument)
 
 
-def chosen(origins: Sequence[Origin], largest: Callable[[Sequence[Array]], Array]) -> Origin:
-    """The trail and the argument of a choice. `largest` takes the worst of the possible cases."""
+def chosen(origins: Sequence[Origin], largest: sums.Largest) -> Origin:
+    """The trail and the argument of a choice."""
     trail = argument = None
     if trails := [x.trail for x in origins if x.trail]:
         one = jnp.ones((), trails[0].lever.dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -271,7 +271,8 @@ class Rules:
             possible = nonlinear.contenders(kind, settled, ideals)
 
         def largest(values: Sequence[Array]) -> Array:
-            return nonlinear.largest(values, possible).max(axes or ())
+            each = (jnp.where(p, x, -jnp.inf) for x, p in zip(values, possible, strict=True))
+            return reduce(jnp.maximum, each).max(axes or ())
 
         cases = data[first:]
         found = origin.chosen([x.origin for x in cases], largest)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from functools import partial, reduce
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,9 @@ from absint.contract.operations import Movement
 from absint.domains.sound.ledger import Counts, Ledger
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat
+
+Largest = Callable[[Sequence[Array]], Array]
+"""Takes an array for each case of a choice, and returns the largest among the possible cases."""
 
 
 def add(a: Ledger, b: Ledger, number_format: FloatFormat, deployment: Deployment) -> Ledger:
@@ -89,16 +92,18 @@ def move(parts: Sequence[Ledger], movement: Movement) -> Ledger:
     return Ledger(jax.tree.map(movement, *(x.totals for x in parts)), counts)
 
 
-def either(
-    ledgers: Sequence[Ledger], largest: Callable[[Sequence[Array]], Array] | None = None
-) -> Ledger:
-    """A ledger for a value that is one of several sums. `largest` takes the worst of each total."""
-    if len(ledgers) == 1 and largest is None:
-        return ledgers[0]
-    worst = largest or partial(reduce, jnp.maximum)
-    totals = jax.tree.map(lambda *each: worst(each), *(x.totals for x in ledgers))
-    zero = jnp.zeros_like(totals.magnitude)
-    totals = replace(totals, least_positive=zero, least_negative=zero)
+def _largest_of_all(values: Sequence[Array]) -> Array:
+    return reduce(jnp.maximum, values)
+
+
+def either(ledgers: Sequence[Ledger], largest: Largest = _largest_of_all) -> Ledger:
+    """A ledger for a value that is one of several sums."""
+    each = [x.totals for x in ledgers]
+    totals = replace(
+        jax.tree.map(lambda *values: largest(values), *each),
+        least_positive=-largest([-x.least_positive for x in each]),
+        least_negative=-largest([-x.least_negative for x in each]),
+    )
     return Ledger(totals, _worst([x.counts for x in ledgers]))
 
 

@@ -236,7 +236,12 @@ def test_no_step_of_an_ordinary_activation_is_marked():
     def f(x):
         h = np.ones((2, 2), f32) @ x + ONES
         names = "relu leaky_relu elu selu gelu silu softplus relu6 hard_tanh softmax log_softmax"
-        return [getattr(jax.nn, name)(h) for name in names.split()], jnp.log(1 + jnp.exp(h))
+        by_hand = (
+            jnp.log(1 + jnp.exp(h)),
+            jnp.where(h > 0, h, h * (ONES / 4)),
+            jnp.clip(h, -ONES, ONES),
+        )
+        return [getattr(jax.nn, name)(h) for name in names.split()], by_hand
 
     def marked(program):
         for operation in program.operations:
