@@ -72,6 +72,10 @@ def _apply(equation: Any, operands: list[np.ndarray]) -> Any:
         return _evaluate(params[CALLS[name]], operands)
     if name == "optimization_barrier":
         return operands
+    if name == "scan" and params["length"]:
+        return _scan(equation, operands)
+    if name == "while":
+        return _while(params, operands)
     result = equation.outvars[0].aval
     match name, operands:
         case "select_n", [which, *cases]:
@@ -99,3 +103,26 @@ def _apply(equation: Any, operands: list[np.ndarray]) -> Any:
         case _, [x] if name in REDUCTIONS and x.size:
             return REDUCTIONS[name](x, tuple(params["axes"]))
     return equation.primitive.bind(*operands, **params)
+
+
+def _scan(equation: Any, operands: list[np.ndarray]) -> list[np.ndarray]:
+    body, times = equation.params["jaxpr"], range(equation.params["length"])
+    # The ranks tell the operands apart. The parameters that do so change between JAX versions.
+    scanned = sum(x.ndim > aval.ndim for x, aval in zip(operands, body.in_avals, strict=True))
+    pairs = zip(equation.outvars, body.out_avals, strict=True)
+    carried = sum(name.aval.ndim == aval.ndim for name, aval in pairs)
+    fixed = len(operands) - scanned - carried
+    state, emitted = operands[fixed : fixed + carried], {}
+    for time in reversed(times) if equation.params["reverse"] else times:
+        rows = [x[time] for x in operands[fixed + carried :]]
+        results = _evaluate(body, [*operands[:fixed], *state, *rows])
+        state, emitted[time] = results[:carried], results[carried:]
+    return [*state, *map(np.stack, zip(*(emitted[time] for time in times), strict=True))]
+
+
+def _while(params: Any, operands: list[np.ndarray]) -> list[np.ndarray]:
+    own, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+    state = operands[fixed:]
+    while _evaluate(params["cond_jaxpr"], [*operands[:own], *state])[0]:
+        state = _evaluate(params["body_jaxpr"], [*operands[own:fixed], *state])
+    return state
