@@ -18,6 +18,8 @@ from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat, format_of
 
 ABS = Kink("abs", -1)
+LARGEST_EXPONENT = 64
+"""Of a `Power`."""
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ from absint.numerics.formats import is_float
 ANYTHING = "anything"
 NEVER_NEGATIVE = ("abs", "exp", "extremum", "relu", "square")
 """XLA knows the sign of these, and drops an `abs` of one or decides a comparison with 0."""
+_PUT_TOGETHER = ("broadcast_in_dim", "concatenate", "stack", "tile")
 _KEEP_EVERY_NUMBER = ("broadcast_in_dim", "reshape", "squeeze", "transpose")
 
 
@@ -115,8 +116,8 @@ class Folding:
                 return self._add(*inputs)
             case Product(form) if form.fan_in == 1:
                 return self._multiply(*inputs)
-            case Product() | Sum():
-                return self._reduce(type(kind).__name__, inputs), False
+            case Product():
+                return self._reduce("matrix product", inputs), False
             case Elementwise(function):
                 return _function(function, self[inputs[0]])
             case Compare():
@@ -130,12 +131,13 @@ class Folding:
                 result, vanishes = self._choose(inputs, is_decided=is_decided)
                 sources = result.sources if vanishes else frozenset()
                 return replace(result, sources=sources | {"extremum"}), vanishes
-            case Extremum():
-                # XLA reduces each part of a concatenation, and takes the extremum of those.
-                x = self[inputs[0]]
-                if x.may_be("concatenation") and "window" not in operation.primitive:
-                    return Simplified(x.sources | {"extremum"}, x.constant and Constant.ALL), True
-                return self._reduce("reduction", inputs), False
+            case Sum() | Extremum():
+                # XLA reduces each part of a concatenation apart, and a broadcast without a loop.
+                x = self[inputs[-1]]
+                result = self._reduce("reduction", inputs)
+                if x.sources & {"parts", ANYTHING} and "window" not in operation.primitive:
+                    return replace(result, sources=x.sources | {"extremum", "reduction"}), True
+                return result, False
         return Simplified(frozenset({ANYTHING})), False
 
     def _move(self, operation: Operation, data: Sequence[Variable]) -> Simplified:
@@ -144,10 +146,10 @@ class Folding:
         if constant < Constant.ALL and any(x.constant for x in parts):
             drops_some = operation.output.size < sum(x.size for x in data)
             constant = Constant.ALL if drops_some else Constant.SOME
-        if len(parts) == 1:
-            return replace(parts[0], constant=constant, multiple_of=None)
-        joins = {"concatenation"} if operation.primitive in ("concatenate", "stack") else set()
-        return replace(_any_of(parts), constant=constant, sources=_any_of(parts).sources | joins)
+        result = replace(_any_of(parts), constant=constant)
+        if operation.primitive in _PUT_TOGETHER and operation.output.size > data[0].size:
+            return replace(result, sources=result.sources | {"parts"})
+        return result
 
     def _add(self, a: Variable, b: Variable) -> tuple[Simplified, bool]:
         constant = min(self[a].constant, self[b].constant)
@@ -173,7 +175,8 @@ class Folding:
         return result, self[a].may_be("exp") and self[b].may_be("exp")
 
     def _reduce(self, sort: str, inputs: Sequence[Variable]) -> Simplified:
-        is_constant = all(self[x].constant == Constant.ALL for x in inputs)
+        is_empty = any(x.size == 0 for x in inputs)
+        is_constant = is_empty or all(self[x].constant == Constant.ALL for x in inputs)
         return Simplified(frozenset({sort}), Constant.ALL if is_constant else Constant.NONE)
 
     def _compare(self, a: Variable, b: Variable) -> Simplified:
@@ -238,8 +241,8 @@ def _function(function: Function, x: Simplified) -> tuple[Simplified, bool]:
         case "log" if x.may_be("exp"):
             return result(ANYTHING), True
         case "log":
-            # The logarithm of a root becomes half a logarithm.
-            return result("log"), x.may_be("sqrt", "rsqrt")
+            # The logarithm of a power or a root becomes a multiple of a logarithm.
+            return result("log"), x.may_be("square", "sqrt", "rsqrt")
         case "abs" | "sqrt" | "rsqrt" if x.may_be(*NEVER_NEGATIVE):
             return result(function.name, *x.visible), True
     return result(function.name), False

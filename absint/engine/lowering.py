@@ -21,6 +21,8 @@ PRINTING = ("debug_print", "debug_callback")
 """The only effects that are known to change no result."""
 ROUNDING = ("mul", "dot_general", "conv_general_dilated")
 """These can turn floats into integers, and round on the way."""
+UNPREDICTABLE = ("rng_uniform", "empty", "empty2")
+"""Their results are no function of their operands, although they declare no effect."""
 
 Expansions = Callable[[str], Callable[..., Any] | None]
 """From the name of a primitive to a JAX function that stands for it, if there is one."""
@@ -97,6 +99,7 @@ def _is_exact(step: Step, operands: Sequence[Variable]) -> bool:
     return (
         all(x.role == Role.EXACT for x in operands)
         and not any(is_float(aval.dtype) for aval in step.avals)
+        and step.name not in UNPREDICTABLE
         and not (step.name in ROUNDING and any(is_float(x.dtype) for x in operands))
         and not any("jaxpr" in name or "callback" in name for name in calls)
     )

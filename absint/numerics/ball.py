@@ -32,7 +32,7 @@ class Ball(Box):
             return box
         if not hasattr(x := as_arrays(x), "shape") or np.size(eps) != 1:
             raise ValueError("A ball has one array for its centre, and one number for its radius.")
-        radius = as_arrays(eps).reshape(())
+        radius = np.asarray(eps) if np.isscalar(eps) else as_arrays(eps).reshape(())
         return cls(box.lower, box.upper, centre=Box.around(x, 0), radius=radius, norm=norm)
 
 

@@ -76,6 +76,12 @@ def choose(condition: Array, box: Box, other: Box) -> Box:
 UNBOUNDED = Box(-np.inf, np.inf)
 
 
+class _WeakNumber(np.ndarray):
+    """A number of Python's as an array. In JAX it takes the type of what it meets."""
+
+    weak_type = True
+
+
 def as_arrays(tree: Any) -> Any:
     """Turn numbers and nested lists of numbers into arrays, and keep the rest of a pytree."""
 
@@ -84,7 +90,12 @@ def as_arrays(tree: Any) -> Any:
             isinstance(node, list) and all(is_numbers(item) for item in node)
         )
 
-    return jax.tree.map(lambda x: np.asarray(x) if is_numbers(x) else x, tree, is_leaf=is_numbers)
+    def as_array(node: Any) -> Any:
+        if type(node) in (int, float):
+            return np.asarray(node).view(_WeakNumber)
+        return np.asarray(node) if is_numbers(node) else node
+
+    return jax.tree.map(as_array, tree, is_leaf=is_numbers)
 
 
 def clip_limits(clip: Any) -> tuple[Any, Any]:
@@ -124,6 +135,8 @@ def check_centre(x: np.ndarray, eps: Any, low: Any, high: Any) -> None:
 
 def _as_weak_as(centre: Any, end: Any) -> Any:
     """Keep a weak type, on which it depends what the model computes in."""
+    if isinstance(centre, _WeakNumber) and not is_traced(end):
+        return np.asarray(end).view(_WeakNumber)
     if not (getattr(centre, "weak_type", False) and is_float(centre.dtype)):
         return end
     return convert_element_type_p.bind(end, new_dtype=end.dtype, weak_type=True, sharding=None)

@@ -118,7 +118,7 @@ def trace(
                 held = model_dtype(f, dtype, jax.numpy.promote_types(low.dtype, high.dtype))
                 invalid |= _is_invalid(low, high)
                 inputs.append(Box(convert(low, held, -1), convert(high, held, 1)))
-                weak.append(dtype is None and any(map(_may_be_weak, (low, high))))
+                weak.append(dtype is None and _is_weak(low) and _is_weak(high))
             if isinstance(leaf, Ball):
                 inputs[-1] = _ball_in(inputs[-1], leaf)
                 invalid |= _is_invalid(leaf.centre.lower, leaf.centre.upper)
@@ -127,7 +127,7 @@ def trace(
         elif isinstance(leaf, jax.Array | np.ndarray | np.generic):
             layout = jax.tree.structure(0)
             inputs.append(_plain(leaf, f, dtype))
-            weak.append(getattr(leaf, "weak_type", False))
+            weak.append(_is_weak(leaf))
         else:
             layout = None
         layouts.append(layout)
@@ -153,10 +153,11 @@ def trace(
     return Traced(program, [*inputs, *constants], jax.tree.structure(result), invalid)
 
 
-def _may_be_weak(end: Any) -> bool:
-    """A weakly typed array takes the type of what it meets, and so does a number of Python's."""
-    is_number = end.shape == () and end.dtype in (np.float64, np.int64)
-    return bool(getattr(end, "weak_type", is_number))
+def _is_weak(x: Any) -> bool:
+    """A weakly typed array takes the type of what it meets, as a number of Python's does."""
+    if has_float64() and not isinstance(x, jax.Array):
+        return False  # Beside another number it would be promoted past the model's float32.
+    return bool(getattr(x, "weak_type", False))
 
 
 def _ball_in(box: Box, ball: Ball) -> Ball:
@@ -175,7 +176,7 @@ def _ball_in(box: Box, ball: Ball) -> Ball:
 
 def _plain(x: Any, f: Any, dtype: Any) -> Any:
     """Float64 data must not promote a narrower model, which would hide its rounding."""
-    if x.dtype == np.float64:
+    if x.dtype == np.float64 and not _is_weak(x):
         return x.astype(model_dtype(f, dtype, x.dtype))
     if isinstance(x, jax.Array):
         return x

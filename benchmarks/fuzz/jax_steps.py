@@ -33,12 +33,22 @@ STEPS = {
     "shift": ["y + {c}", "y - {c}", "{c} - y", "y + z", "y - z", "(y + z) * z", "y + y"],
     "power": [
         *("y ** 2", "y * y", "jnp.square(y)", "y ** 3", "y ** -2", "y ** -1", "y ** {e}"),
-        *("y ** {n}", "y ** 0.5", "y ** 2.0", "y * (y + {zero})", "lax.erfc(y)"),
+        *("y ** {n}", "y ** 0.5", "jnp.abs(y) ** 2", "y ** 2.0", "y * (y + {zero})", "lax.erfc(y)"),
         *("(-jax.nn.relu(y)) ** {n}", "(y * {zero}) ** {n}", "jnp.abs(y) ** z"),
     ],
     "vanishing": [
         *("y + {zero}", "y - {zero}", "y * {one}", "y / {one}", "y ** {one}", "-(-y)"),
-        *("y + 1 - 1", "y * 2 * 0.5", "1 / (1 / y)", "y * {true}", "jnp.abs(y)"),
+        *(
+            "y + 1 - 1",
+            "(y + 1) * {one} - 1",
+            "y + y.ravel()[:0].sum()",
+            "spread(jnp.broadcast_to(y.ravel()[0], 3).max(), y)",
+            "jnp.log(y ** 4.0)",
+            "y * 2 * 0.5",
+            "1 / (1 / y)",
+            "y * {true}",
+            "jnp.abs(y)",
+        ),
         *("jnp.maximum(y, y)", "jnp.minimum(y, y + {zero})", "jnp.maximum(y, -{inf})"),
         *(
             "jnp.clip(y, -{inf}, {inf})",

@@ -16,7 +16,7 @@ from absint.contract.nested import Composite, Softmax
 from absint.contract.operations import Operation
 from absint.contract.relaxation import between
 from absint.domains.sound.ledger import Ledger
-from absint.domains.sound.origin import Origin
+from absint.domains.sound.origin import Origin, any_trail
 from absint.domains.sound.value import Deployed, Tracked, reconcile
 from absint.numerics.arithmetic import OUTWARD, pin
 from absint.numerics.box import Box
@@ -52,7 +52,7 @@ def follow(
         near = OUTWARD.widen(near, near.magnitude * OUTWARD.relative_error(16, error.dtype))
         knots = insert(insert(knots, near.lower), near.upper)
     states, origins = jax.vmap(lambda box: run(_given(x, box)))(between(pin(knots)))
-    trail = origins.trail and replace(origins.trail, lever=origins.trail.lever.max(0), offset=None)
+    trail = origins.trail and any_trail([origins.trail], origins.trail.lever.max(0))
     argument, hidden = (each and _worst(each) for each in (origins.argument, origins.hidden))
     return _worst(states), Origin(trail=trail, argument=argument, hidden=hidden)
 

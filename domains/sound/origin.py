@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from absint.contract.linear import LinearMap
 from absint.contract.operations import Movement
 from absint.domains.sound import sums
 from absint.domains.sound.ledger import Ledger
@@ -44,10 +45,16 @@ class Trail:
             total = OUTWARD.widen(OUTWARD.add(total, self.offset), error)
         return replace(self, offset=total)
 
+    def with_unknown_offset(self) -> "Trail":
+        """For a product that may reappear whatever constants are added to the value."""
+        endless = jnp.full_like(self.lever, jnp.inf)
+        return replace(self, offset=Box(-endless, endless))
+
     def as_term(self, ledger: Ledger) -> Ledger:
-        """Give these factors to the ledger that has the value as its one term."""
+        """Give these factors to the value's ledger."""
         totals = replace(ledger.totals, peak=jnp.maximum(ledger.totals.peak, self.reach))
-        counts = replace(ledger.counts, links=1, underflows=self.underflows, scaled=True)
+        links = max(ledger.counts.links, 1)
+        counts = replace(ledger.counts, links=links, underflows=self.underflows, scaled=True)
         return Ledger(totals, counts)
 
     def indirect(self) -> "Trail":
@@ -72,14 +79,30 @@ class Origin:
 
 
 def any_trail(trails: Sequence[Trail], lever: Array, offset: Box | None = None) -> Trail:
-    """A trail with the given arrays that has the worst counts of all `trails`."""
-    return Trail(
+    """A trail with the worst counts of all `trails`. Without `offset`, theirs become unknown."""
+    trail = Trail(
         lever=lever,
         offset=offset,
         units=max(x.units for x in trails),
         underflows=max(x.underflows for x in trails),
         direct=any(x.direct for x in trails),
     )
+    return trail.with_unknown_offset() if not offset and any(x.offset for x in trails) else trail
+
+
+def scaled(product: Trail, operands: Sequence[Origin]) -> Trail:
+    """The trail of a product. If a factor vanishes, an earlier product plus constants is left."""
+    earlier = [x.trail for x in operands if x.trail and x.trail.offset]
+    if not earlier:
+        return product
+    levers = (x.lever for x in (product, *earlier))
+    return replace(product, lever=reduce(jnp.maximum, levers)).with_unknown_offset()
+
+
+def summed(origin: Origin, pattern: LinearMap) -> Origin:
+    """The origin of a reduction that the compiler may turn into a copy or a product."""
+    trail = origin.trail and any_trail([origin.trail], pattern(origin.trail.lever)).indirect()
+    return Origin(trail=trail, argument=jax.tree.map(pattern, origin.argument))
 
 
 def any_argument(origins: Sequence[Origin]) -> Ledger | None:

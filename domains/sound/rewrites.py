@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.elementary import Power
+from absint.contract.elementary import LARGEST_EXPONENT, Power
 from absint.contract.functions import EXP
 from absint.contract.linear import Form, Pattern
 from absint.contract.operations import Operation, Product
@@ -52,8 +52,9 @@ def through_function(
             return result, _undone(found, origin.argument, result, held) if may_merge else found
         case "log" if may_merge:
             return result, _undone(Origin(argument=origin.argument), origin.argument, result, held)
-        case "abs" | "sqrt" | "rsqrt" if may_merge:
-            trail = origin.trail and replace(origin.trail.indirect(), offset=None)
+        case "abs" | "sqrt" | "rsqrt" if may_merge or function.name == "abs":
+            # |y|·|y| becomes y·y whatever the sign of y.
+            trail = origin.trail and origin.trail.indirect()
             if trail and function.name == "rsqrt":
                 # Two of these make a reciprocal.
                 square = OUTWARD.multiply(result.range, result.range).magnitude
@@ -125,8 +126,9 @@ def with_exponent_error(box: Box, error: Array, exponent: Ledger) -> tuple[Box, 
 def _undone(origin: Origin, argument: Ledger | None, result: Deployed, held: FloatFormat) -> Origin:
     """Two functions may cancel, and leave the `argument` of the first."""
     hidden = covering(result, [argument.unsigned()] if argument else [], held)
-    # The 2 is for log(√x), which becomes ½·log(x).
-    lever = 2 * hidden.totals.peak
+    # log(√x) becomes ½·log(x), and log(xⁿ) becomes n·log|x|.
+    lever = (2 if argument else LARGEST_EXPONENT) * hidden.totals.peak
+    hidden = Trail(lever=lever, underflows=hidden.counts.underflows).as_term(hidden)
     if origin.trail:
         trail = replace(origin.trail, lever=jnp.maximum(lever, origin.trail.lever))
     else:

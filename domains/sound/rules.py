@@ -228,10 +228,8 @@ class Rules:
         accumulator = result.narrowed(self.deployment.accumulation(operation.output.dtype))
         terms, pattern = self._ledger(x, operation, False), kind.bind(operation, operands)
         ledger = sums.total(terms, pattern, accumulator, self.deployment)
-        found = Origin()
-        if pattern.fan_in == 1:
-            copy = Movement(pattern, (pattern.source,), pattern.target, Move(pattern))
-            found = origin.moved([x.origin], copy)
+        may_vanish = operation.may_merge or pattern.fan_in == 1
+        found = origin.summed(x.origin, pattern) if may_vanish else Origin()
         return sums.store(ledger, accumulator, result, self.deployment), found
 
     def _multiply(self, operation: Operation, data: Sequence[Tracked]) -> Result:
@@ -251,6 +249,8 @@ class Rules:
             box, error = rewrites.with_exponent_error(right.range, right.error, argument)
             right = replace(right, range=box, error=error)
         product, trail = products.scale(terms, left, right, held, self.deployment)
+        if any(x.role != Role.VARYING for x in operation.inputs):
+            trail = origin.scaled(trail, [x.origin for x in data])
         seals = not by_constant and terms.counts.additions > 0
         counts = replace(product.counts, sealed=terms.counts.sealed or seals)
         return replace(product, counts=counts), Origin(trail=trail, argument=argument)

@@ -88,6 +88,11 @@ def test_a_ref_from_outside_is_refused():
             program_of(f, *args)
 
 
+def test_random_integers_with_a_hidden_state_are_not_exact():
+    with pytest.raises(UnsupportedPrimitiveError, match="rng_uniform"):
+        program_of(lambda x: x + lax.rng_uniform(np.int32(0), np.int32(9), (2,)))
+
+
 def test_printing_changes_nothing():
     def f(x):
         jax.debug.print("{}", x)
@@ -137,7 +142,7 @@ def test_a_weak_type_stays_weak(scalar):
 
 def test_a_strong_type_stays_strong():
     x = np.array([256], jnp.bfloat16)
-    for scalar in (np.float32(0.9), Box(np.float32(0.9), np.float32(0.9))):
+    for scalar in (np.float32(0.9), Box(*np.float64([0.9, 1])), Box.around(np.array(0.9), 0)):
         assert program_of(jnp.add, Box(x, x), scalar).outputs[0].dtype == np.float32
 
 

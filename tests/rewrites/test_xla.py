@@ -58,6 +58,7 @@ VANISHING = {
     "infinite limits": lambda y: jnp.clip(y, -INFINITE, INFINITE),
     "maximum of one element": lambda y: y[None].max(0),
     "maximum of a concatenation": lambda y: jnp.stack([y, -INFINITE]).max(0),
+    "maximum of copies": lambda y: jnp.broadcast_to(y, (3, 2)).max(0),
     "window of one element": lambda y: lax.reduce_window(y, -np.inf, lax.max, (1,), (1,), "VALID"),
     "first power": lambda y: y**ONES,
     "logarithm of an exponential": lambda y: jnp.log(jnp.exp(y) * ONES),
@@ -99,6 +100,12 @@ REAPPEARING = {
     "plus zero": lambda y: y + ZEROS,
     "plus and minus one": lambda y: y + 1 - 1,
     "plus a folded zero": lambda y: y + jnp.where(ONES > 0, 0, y),
+    "times one between them": lambda y: (y + 1) * ONES - 1,
+    "scalings that cancel between them": lambda y: (y + 1) * 2 * 0.5 - 1,
+    "a choice between them": lambda y: jnp.maximum(y + 1, -INFINITE) - 1,
+    "plus an empty sum": lambda y: y + y[:0].sum(),
+    "absolute value": jnp.abs,
+    "sum of copies": lambda y: jnp.broadcast_to(y, (2, 2)).sum(0),
     "sum of one term": lambda y: y[None].sum(0),
     "moved": lambda y: (y + ZEROS)[None].T.ravel(),
 }
@@ -147,6 +154,10 @@ def test_a_function_of_a_square_vanishes(undo):
         return undo(jnp.square(x * f32([1e10, 2e10]))) * LARGE
 
     assert_covered(f, f32([1e-12, 1e-12]), rewritten=np.inf)
+
+
+def test_the_logarithm_of_a_power_is_a_multiple():
+    assert_covered(lambda x: jnp.log(x**60.0) * 1e37, f32([1, 1]), rewritten=np.nan)
 
 
 def test_erfc_squares_its_operand():
