@@ -23,16 +23,17 @@ SHAPES = ((4, 4), (4, 4), (4, 4), (1, 1), ())
 PLANS = {
     "scalings meet": ("scale", "scale", "scale?"),
     "sums meet": ("shift", "shift", "reduction?"),
-    "power of a product": ("scale", "vanishing?", "power", "scale?"),
+    "power of a product": ("factor", "vanishing?", "power", "factor?"),
     "power": ("power", "scale?"),
-    "scalings across a vanishing step": ("scale", "vanishing", "vanishing?", "scale"),
-    "sums across a vanishing step": ("shift", "vanishing", "shift"),
-    "scalings across a condition": ("scale", "condition", "scale"),
-    "sums across a condition": ("shift", "condition", "shift"),
-    "scalings across a loop": ("scale", "loop", "scale?"),
-    "sums across a loop": ("shift", "loop", "shift?"),
+    "scalings across a vanishing step": ("factor", "vanishing", "vanishing?", "factor"),
+    "sums across a vanishing step": ("term", "vanishing", "term"),
+    "scalings across a condition": ("factor", "condition", "factor"),
+    "sums across a condition": ("term", "condition", "term"),
+    "scalings across a loop": ("factor", "loop", "factor?"),
+    "sums across a loop": ("term", "loop", "term?"),
     "exponentials": ("exponential", "vanishing?", "exponential?"),
-    "small products": ("scale?", "small product", "small product?", "scale?"),
+    "runs of exponentials": ("run of exponentials",),
+    "small products": ("factor?", "small product", "small product?", "factor?"),
     "reductions": ("scale?", "reduction", "vanishing?", "reduction?", "scale?"),
     "types": ("type", "shift?"),
     "effects": ("effect",),
@@ -139,7 +140,9 @@ class _Numbers:
         self.rng, self.dtype, self.shape = rng, dtype, shape
         self.largest = float(jnp.finfo(dtype).max)
         # The logarithm to the base of the largest float. Two constants beyond ½ overflow together.
-        self.level = rng.choice([0, 0, 0.55, 0.55, 0.7, -0.55, -0.55, -0.7, 0.3, 1])
+        self.level = rng.choice([0, 0, 0.52, 0.55, 0.55, 0.7, -0.55, -0.55, -0.7, 0.3, 1])
+        # XLA merges two constants only if both are arrays, or both are one number.
+        self.are_uniform = rng.random() < 0.5
         self.constants: dict[str, Any] = {}
 
     def around(self, level: Any, shape: tuple[int, ...], signed: bool) -> np.ndarray:
@@ -149,12 +152,12 @@ class _Numbers:
 
     def input(self, is_small: bool) -> np.ndarray:
         rng, shape = self.rng, self.shape
-        levels = [0, 0, self.level, -self.level, -self.level, -1.5 * self.level, 0.9, -0.9, 1]
+        levels = [0, self.level, -self.level, -self.level, -1.5 * self.level, -0.9, 1]
         x = self.around(np.clip(rng.choice(levels, shape), -1, 1), shape, signed=True)
         if is_small:
             # Exponentials of these are finite, and the smaller ones get lost beside the larger.
-            top = math.log(self.largest) * rng.uniform(0.1, 0.9, shape)
-            lost = 2.0 ** rng.uniform(-2, 5, shape) * float(jnp.finfo(self.dtype).eps)
+            top = math.log(self.largest) * rng.uniform(0.02, 0.9, shape) ** 0.5
+            lost = top * rng.uniform(0.1, 0.45, shape) * float(jnp.finfo(self.dtype).eps)
             x = rng.choice([-1, 1], shape) * np.where(rng.random(shape) < 0.5, top, lost)
         special = rng.choice([0.0, -0.0, 1.0, 0.25 / self.largest], shape)
         return np.asarray(np.where(rng.random(shape) < 0.08, special, x), self.dtype)
@@ -163,7 +166,7 @@ class _Numbers:
         """The source of a new constant: a literal, a captured array, or a computed one."""
         rng = self.rng
         if word == "e":
-            return str(rng.choice([2, 3, 4, 8, 14, 20]))
+            return str(rng.choice([2, 3, 8, 14, 20, 20]))
         shape = {"w": (1, 1), "v": self.shape[-1:]}.get(word) or self.shape
         if word in UNIFORM:
             value = np.full(shape, UNIFORM[word])
@@ -171,11 +174,10 @@ class _Numbers:
             value = rng.choice([-3, -2, -1, 0, 1, 2, 3, 0.5], shape if rng.random() < 0.5 else ())
         else:
             level = self.level if rng.random() < 0.85 else rng.choice([0, -self.level])
-            is_uniform = rng.random() < 0.3
-            value = self.around(level, () if is_uniform else shape, signed=rng.random() < 0.3)
+            value = self.around(level, () if self.are_uniform else shape, signed=rng.random() < 0.3)
         value = np.broadcast_to(value, shape).astype(bool if word == "true" else self.dtype)
         name, form = f"k{len(self.constants)}", rng.random()
-        if form < 0.3 and word not in "wv":
+        if form < 0.4 and word not in "wv" and (self.are_uniform or word in UNIFORM):
             self.constants[name] = value.flat[0].item()
             return name
         self.constants[name] = value
@@ -198,7 +200,7 @@ def generate(rng: np.random.Generator) -> Program:
         step = almost_softmax(rng) if family == "softmax" else str(rng.choice(STEPS[family]))
         words = dict.fromkeys(re.findall(r"\{(\w+)\}", step))
         steps.append(step.format_map({word: numbers.constant(word) for word in words}))
-    is_small = kind in ("exponentials", "softmax") and rng.random() < 0.8
+    is_small = kind.endswith(("exponentials", "softmax")) and rng.random() < 0.8
     regions = [0.3, 0.7, 0] if kind == "softmax" else [0.8, 0.1, 0.1]
     return Program(
         kind,

@@ -17,6 +17,8 @@ import numpy as np
 from jax import Array, lax
 
 STEPS = {
+    "factor": ["y * {c}", "{c} * y", "y * {c}", "y / {c}", "(y - {c}) / {d}", "y * (z * {c})"],
+    "term": ["y + {c}", "y + {c}", "y - {c}", "{c} - y", "y + z + {c}"],
     "scale": [
         *("y * {c}", "{c} * y", "y / {c}", "y * {c}", "y / {c}", "(y - {c}) / {d}"),
         *(
@@ -81,16 +83,18 @@ STEPS = {
     ],
     "exponential": [
         *("jnp.exp(y)", "y * jnp.exp(z)", "y / jnp.exp(z)", "jnp.exp(y) * jnp.exp(z)"),
-        "repeat(lambda h: h * jnp.exp(z), jnp.exp(y), {e})",
-        "repeat(lambda h: h / jnp.exp(z), jnp.exp(y), {e})",
-        "repeat(lambda h: h * h, jnp.exp(y), 6)",
         *("jnp.exp(y) ** {e}", "jnp.exp2(y)", "jnp.log(y)", "z / jnp.sqrt(y)", "z / lax.rsqrt(y)"),
         *("jax.nn.sigmoid(y)", "z / jax.nn.sigmoid(y)", "jnp.maximum(jnp.tanh(y), jnp.tanh(z))"),
         *("jax.nn.gelu(y)", "jax.nn.gelu(y, False)", "jax.nn.softplus(y)", "jax.nn.elu(y)"),
     ],
+    "run of exponentials": [
+        "repeat(lambda h: h * jnp.exp(z), jnp.exp(y), {e})",
+        "repeat(lambda h: h / jnp.exp(z), jnp.exp(y), {e})",
+        "repeat(lambda h: h * h, jnp.exp(y / 16), 4)",
+    ],
     "small product": [
         *("(y[..., None] @ {w})[..., 0]", "({w} @ y.reshape(1, -1)).reshape(y.shape)"),
-        "(y[..., None] @ {w} @ {w})[..., 0]",
+        "(y.reshape(-1, 1) @ {w} @ {w}).reshape(y.shape)",
         "lax.conv(y.reshape(1, 1, -1), {w}[None], (1,), 'VALID').reshape(y.shape)",
         "jnp.einsum('...i,...i->...', y[..., None], z[..., None])",
         "spread(y.ravel() @ jnp.ravel({c} + 0 * np.ones(y.shape, y.dtype)), y)",

@@ -44,13 +44,15 @@ Generator = Callable[[np.random.Generator], Case]
 def compare(box: Box, results: Mapping[str, Any]) -> Outcome:
     """Check each named result against the bounds, with no tolerance."""
     lower, upper = (np.asarray(end).astype(np.float64) for end in (box.lower, box.upper))
+    # An output that may be NaN has no finite bound, so a flag for another one excuses nothing.
+    may_be_nan = bool(box.maybe_nan) & (lower == -np.inf) & (upper == np.inf)
     failure = ""
     for name, result in results.items():
         y = np.asarray(result).astype(np.float64)
         if y.shape != lower.shape:
             failure = f"{name} gives the shape {y.shape}, and the bounds have {lower.shape}"
             break
-        inside = np.where(np.isnan(y), bool(box.maybe_nan), (lower <= y) & (y <= upper))
+        inside = np.where(np.isnan(y), may_be_nan, (lower <= y) & (y <= upper))
         if not inside.all():
             at = inside.argmin()
             failure = f"{name} gives {y.flat[at]}, outside [{lower.flat[at]}, {upper.flat[at]}]"
