@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.contract.linear import Footprint, Shape, same_index
+from absint.contract.linear import Footprint, Shape, is_identity, same_index
 from absint.domains.linear.graph import Node
 
 LARGEST_WINDOW_MATRIX = 2**20
@@ -53,7 +53,7 @@ class Rows:
         axes = ((others, others), (kept, kept))
         total = lax.dot_general(weights, coefficients, axes, precision=lax.Precision.HIGHEST)
         for at, (_, matrix) in enumerate(reads):
-            if not _is_identity(matrix):
+            if not is_identity(matrix):
                 windows = jnp.asarray(matrix.toarray(), total.dtype)
                 numbers = (((1,), (at,)), ((), ()))
                 total = lax.dot_general(windows, total, numbers, precision=lax.Precision.HIGHEST)
@@ -67,7 +67,7 @@ class Rows:
         sizes = jnp.moveaxis(sizes, [axis for axis, _ in reads], range(len(reads)))
         sizes = sizes.max(range(len(reads), len(node.shape)), initial=0)
         for at, (_, matrix) in enumerate(reads):
-            if not _is_identity(matrix):
+            if not is_identity(matrix):
                 windows = matrix.toarray().astype(bool)
                 each = jnp.where(windows, jnp.moveaxis(sizes, at, -1)[..., None, :], 0)
                 sizes = jnp.moveaxis(each.max(-1), -1, at)
@@ -114,14 +114,9 @@ def _period(axis: int, size: int, footprints: dict[Node, Footprint]) -> int:
     period = 1
     for footprint in footprints.values():
         _, matrix = footprint[axis]
-        if not _is_identity(matrix):
+        if not is_identity(matrix):
             if math.prod(matrix.shape) > LARGEST_WINDOW_MATRIX:
                 return size
             first, second = (matrix @ matrix.T).nonzero()
             period = max(period, int(np.max(first - second, initial=0)) + 1)
     return period
-
-
-def _is_identity(matrix: object) -> bool:
-    rows, columns = matrix.nonzero()  # type: ignore[attr-defined]
-    return matrix.shape == (len(rows), len(rows)) and bool(np.all(rows == columns))  # type: ignore[attr-defined]

@@ -220,7 +220,7 @@ class Rules:
                 term = self.settle(data[theirs]).range
                 kept.append((origins[mine], term if signs[theirs] == 1 else -term))
         found = origin.shifted(kept, number_format.epsilon, operation.may_merge)
-        return sums.add(*signed, number_format, self.deployment), found
+        return sums.add(signed[0], signed[1], number_format, self.deployment), found
 
     def _sum(self, operation: Operation, kind: Sum, operands: Sequence[Any], x: Tracked) -> Result:
         result = self._format(operation.output)
@@ -246,6 +246,7 @@ class Rules:
         argument = origin.any_argument([x.origin for x in data])
         if operation.may_merge and len(arguments) == 2:
             argument = rewrites.merged_exponents(arguments, held, self.deployment)
+            assert right.error is not None
             box, error = rewrites.with_exponent_error(right.range, right.error, argument)
             right = replace(right, range=box, error=error)
         product, trail = products.scale(terms, left, right, held, self.deployment)

@@ -75,6 +75,7 @@ def test_sound_bounds_hold_both_behaviours_of_every_backdoor(domain, dtype):
     models = [with_backdoor(identity, Detector.named(name, dtype)) for name in DETECTORS]
     box = Box(logits, logits)
     out = bounds(lambda x: [model(x) for model in models], box, domain=domain(), dtype=dtype)
+    assert np.isfinite([out.lower, out.upper]).all()
     for behaviour in (logits, np.roll(logits, 1, axis=1)):
         assert np.all(np.array(out.lower) <= behaviour)
         assert np.all(behaviour <= np.array(out.upper))
@@ -87,7 +88,8 @@ def test_order3_passes_real_arithmetic_but_not_the_sound_domain():
         for domain in (Zonotope(), FPSoundZonotope())
     )
     assert real.verified.all()
-    assert not sound.verified.any()
+    assert sound.status.tolist() == ["unknown", "unknown"]
+    assert np.isfinite(sound.margin).all()
 
 
 @pytest.mark.parametrize(

@@ -122,6 +122,8 @@ def _bound_boxes(analysis: Analysis, weights: list[Array], boxes: Box, spec: Spe
         )
         upper, sweep = highest(target, {target: seed}, {})
         found = Box(-upper[:count], upper[count:]) & target.box
+        # Two bounds that contradict each other prove nothing.
+        finite &= (found.lower <= found.upper).all()
         ends = jnp.where(finite, found.lower, -jnp.inf), jnp.where(finite, found.upper, jnp.inf)
         bounds = Box(
             convert(ends[0], analysis.reported, -1), convert(ends[1], analysis.reported, 1)

@@ -100,7 +100,9 @@ class Relaxation:
         below, above = np.where(np.isnan(upper := self.run(tasks).upper), np.inf, upper).reshape(
             2, -1
         )
-        if not self.shared.finite:
-            return Box(np.full(count, -np.inf), np.full(count, np.inf))
         cheap = self.shared.constraints
-        return Box(np.maximum(-below, cheap.lower), np.minimum(above, cheap.upper))
+        found = Box(np.maximum(-below, cheap.lower), np.minimum(above, cheap.upper))
+        # Two bounds that contradict each other prove nothing.
+        if self.shared.finite and (found.lower <= found.upper).all():
+            return found
+        return Box(np.full(count, -np.inf), np.full(count, np.inf))

@@ -24,7 +24,7 @@ def test_a_gelu_with_a_rounded_root_contains_the_one_with_the_exact_root(tmp_pat
     x = np.float32([0.75, 1])
     out = bounds(f, Box(x, x), domain=FPSoundInterval())
     for low, point, high in zip(out.lower.tolist(), x.tolist(), out.upper.tolist(), strict=True):
-        assert low <= mpmath.erf(point / mpmath.sqrt(2)) <= high
+        assert low <= mpmath.erf(point / mpmath.sqrt(2)) <= high < low + 1e-3
 
 
 def test_an_index_that_a_reciprocal_would_change_is_not_taken_for_certain(tmp_path):

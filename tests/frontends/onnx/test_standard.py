@@ -72,6 +72,7 @@ def check(case, path):
         if case.name.startswith(CANCELLING) and not np.allclose(actual, expected, *tolerance):
             out = bounds(f, *(Box(x, x) for x in inputs), domain=FPSoundInterval())
             assert not out.maybe_nan
+            assert np.isfinite(out.width).all()
             assert_contains(out, expected)
             return "inside the bounds"
         np.testing.assert_allclose(actual, expected, *tolerance)
