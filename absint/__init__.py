@@ -7,15 +7,15 @@ from absint.engine.lowering import UnsupportedPrimitiveError
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
+from absint.search.solver import Answer
 from absint.verification.bounds import bounds
 from absint.verification.comparison import compare_domains
-from absint.verification.complete.decision import Decision, verify
-from absint.verification.complete.solver import Answer
+from absint.verification.decision import Decision, verify
 from absint.verification.inside import intermediate_bounds
 from absint.verification.radius import certified_radius
 from absint.verification.report import RobustnessReport, Status
 from absint.verification.robustness import verify_robustness
-from absint.verification.veto.panel import VetoError
+from absint.veto.panel import VetoError
 
 __all__ = [
     "Answer",

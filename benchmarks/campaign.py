@@ -25,8 +25,8 @@ from absint.domains import (
     Zonotope,
 )
 from absint.numerics.deployment import PRESETS
+from absint.simulator.evaluation import varied_evaluations
 from absint.testing.containment import Simulation, bound_trials, escapes
-from absint.testing.evaluation import varied_evaluations
 from absint.testing.trials import draw_trials
 from benchmarks.architectures import ARCHITECTURES
 from benchmarks.runtimes import real_results

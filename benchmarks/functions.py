@@ -20,9 +20,9 @@ from jax import Array
 from onnx import helper, parser
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
-from absint.contract.functions import FUNCTIONS
 from absint.numerics.allowances import ALLOWANCES, SAFETY_FACTOR, allowance_for
 from absint.numerics.formats import format_of
+from absint.relaxations.table import FUNCTIONS
 from benchmarks.timing import print_header, print_row
 
 EXACT: dict[str, Callable[[Any], Any]] = {

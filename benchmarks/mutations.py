@@ -42,7 +42,7 @@ MUTATIONS = {
         TERMS + "test_underflow",
     ),
     "overflow": Mutation(
-        "domains/sound/ledger.py",
+        "domains/sound/pending.py",
         "t = _saturate(totals, factors)",
         "t = totals",
         TERMS + "test_overflow",
@@ -69,7 +69,7 @@ MUTATIONS = {
         TERMS + "test_error_of_a_computed_weight",
     ),
     "reciprocal": Mutation(
-        "absint/contract/functions.py",
+        "absint/relaxations/table.py",
         "(relative * unit)",
         "0.0",
         TERMS + "test_error_of_a_reciprocal",
@@ -81,7 +81,7 @@ MUTATIONS = {
         TERMS + "test_error_of_a_large_integer",
     ),
     "allowance": Mutation(
-        "absint/contract/elementary.py",
+        "absint/relaxations/elementary.py",
         "floor = absolute * unit +",
         "floor =",
         NONLINEAR + "test_a_function_pays_its_allowance",
@@ -114,31 +114,31 @@ MUTATIONS = {
         "tests/numerics/test_arithmetic.py::test_sums_and_products_contain_every_corner",
     ),
     "the verifier's products": Mutation(
-        "absint/contract/linear.py",
+        "absint/program/maps.py",
         "arithmetic.relative_error(self.fan_in, magnitude.dtype)",
         "0.0",
-        "tests/contract/test_linear.py::test_a_product_with_weights",
+        "tests/program/test_maps.py::test_a_product_with_weights",
     ),
     "the gaps of CROWN's lines": Mutation(
-        "domains/linear/bends.py",
+        "absint/linear/relaxation.py",
         "arithmetic.add(arithmetic.scale(point, band.slope), band.offsets)",
         "band.offsets.map(lambda end: end + centre * band.slope)",
         "tests/domains/test_crown.py::test_the_gaps_of_a_bend_hold_in_exact_arithmetic",
     ),
     "the sum of CROWN's gaps": Mutation(
-        "domains/linear/sweep.py",
+        "absint/linear/substitution.py",
         "self.arithmetic.up(line.gap, self._roundings)",
         "line.gap",
         "tests/domains/test_crown.py::test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above",
     ),
     "the mixing of CROWN's lines": Mutation(
-        "domains/linear/graph.py",
+        "absint/linear/graph.py",
         " + 2 * largest.gap",
         "",
         "tests/domains/test_crown.py::test_mixing_two_lines_is_paid_for",
     ),
     "the verifier's backward pass": Mutation(
-        "domains/linear/graph.py", "x.deviation * relative", "x.deviation * 0", OWN
+        "absint/linear/graph.py", "x.deviation * relative", "x.deviation * 0", OWN
     ),
 }
 

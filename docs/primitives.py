@@ -5,8 +5,8 @@ from inspect import getmodule
 from pathlib import Path
 
 from absint.engine.rules import RULES
+from absint.engine.tracing import UNROLLED_OPERATIONS
 from absint.frontends.onnx.operators import supported_operators
-from absint.verification.tracing import UNROLLED_OPERATIONS
 
 PAGE = Path(__file__).with_suffix(".md")
 TEMPLATE = """\

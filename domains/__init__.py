@@ -1,8 +1,6 @@
 """Abstract domains. Those under the `FPSound` layer hold in floating point."""
 
 from absint.contract.domain import Domain, Terms
-from absint.contract.linear import LinearMap
-from absint.contract.operations import Known, Operation
 from absint.domains.crown import Crown
 from absint.domains.interval import Interval
 from absint.domains.product import Product
@@ -10,6 +8,8 @@ from absint.domains.sound.layer import FPSound
 from absint.domains.sound.named import FPSoundCrown, FPSoundInterval, FPSoundZonotope
 from absint.domains.symbolic import FPSoundSymbolic
 from absint.domains.zonotope import Zonotope
+from absint.program.maps import LinearMap
+from absint.program.operations import Known, Operation
 
 __all__ = [
     "Crown",

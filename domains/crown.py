@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Literal
 
-from absint.contract.relaxation import Function
-from absint.domains.linear import graph
-from absint.domains.linear.backward import tighten
-from absint.domains.linear.graph import Node
 from absint.domains.zonotope import Zonotope
+from absint.linear import graph
+from absint.linear.concretisation import tighten
+from absint.linear.graph import Node
 from absint.numerics.box import Box
+from absint.relaxations.function import Function
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,13 +8,13 @@ from typing import Any
 from jax import Array
 
 from absint.contract.domain import Domain, Terms
-from absint.contract.linear import Form, Weighted
-from absint.contract.operations import Known, Movement
-from absint.contract.relaxation import Function
-from absint.domains.linear import graph
-from absint.domains.linear.backward import tighten
+from absint.linear import graph
+from absint.linear.concretisation import tighten
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
+from absint.program.maps import Form, Weighted
+from absint.program.operations import Known, Movement
+from absint.relaxations.function import Function
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,12 +8,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract import operations
 from absint.contract.domain import Domain, Terms
-from absint.contract.operations import Known, Operation
 from absint.domains.sound.layer import FPSound
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
+from absint.program import operations
+from absint.program.operations import Known, Operation
 
 Parts = tuple[Any, ...]
 """One value of each component."""

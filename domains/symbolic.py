@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract.domain import Domain, Terms
-from absint.contract.linear import LinearMap, Pattern, Scale, Shape
-from absint.contract.operations import Add, Known, Operation
 from absint.numerics.arithmetic import OUTWARD, Arithmetic, pin
 from absint.numerics.box import Box
 from absint.numerics.formats import format_of
+from absint.program.maps import LinearMap, Pattern, Scale, Shape
+from absint.program.operations import Add, Known, Operation
 
 _up = OUTWARD.up
 

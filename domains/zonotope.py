@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from jax import Array
 
 from absint.contract.domain import Domain, Terms
-from absint.contract.functions import RELU
-from absint.contract.operations import Known, Movement
-from absint.contract.relaxation import Function
-from absint.domains.linear import graph
-from absint.domains.linear.backward import tighten
-from absint.domains.linear.graph import Node
+from absint.linear import graph
+from absint.linear.concretisation import tighten
+from absint.linear.graph import Node
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
+from absint.program.operations import Known, Movement
+from absint.relaxations.function import Function
+from absint.relaxations.table import RELU
 
 
 @dataclass(frozen=True, kw_only=True)

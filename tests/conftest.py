@@ -5,13 +5,14 @@ from pathlib import Path
 import jax
 import pytest
 
-from absint.verification.compilation import mappings_used
+from absint.engine.cache import mappings_used
 
 TESTS = Path(__file__).resolve().parent
 SHARED_DATA = TESTS.parents[1] / "shared" / "data"
 
 REAL_COMPILER = (
-    "contract",
+    "program",
+    "relaxations",
     "numerics",
     "rewrites",
     "domains/test_hazards.py",

@@ -14,17 +14,17 @@ from absint.auditing.report import AuditReport, Layer, Suspect
 from absint.auditing.search import Neuron, find_witness, terms_of
 from absint.auditing.witness import Witness
 from absint.domains import FPSoundZonotope, Zonotope
+from absint.engine.analysis import Analysis, holds_nan, refuse_nan
+from absint.engine.cache import cached_jit
+from absint.engine.tracing import Traced
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment, chosen_deployment
-from absint.verification.compilation import cached_jit
-from absint.verification.examples import Example, Examples
-from absint.verification.propagation import Analysis, holds_nan, refuse_nan
-from absint.verification.robustness import trace_classifier
-from absint.verification.specification import LogitBounds, bound_logits
-from absint.verification.tracing import Traced
-from absint.verification.veto.function import OwnFunction
-from absint.verification.veto.logits import check_examples
-from absint.verification.veto.panel import Panel, Runtime
+from absint.properties.regions import Example, Examples
+from absint.properties.specification import LogitBounds, bound_logits
+from absint.verification.classifier import trace_classifier
+from absint.veto.function import OwnFunction
+from absint.veto.logits import check_examples
+from absint.veto.panel import Panel, Runtime
 
 SEARCHED_EXAMPLES = 8
 """Suspects and witnesses are sought at this many examples, those with the lowest margins."""

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.contract.operations import Add, Move, Operation, Product, Sum, Variable
-from absint.contract.program import Program, execute
+from absint.engine.cache import cached_jit
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import format_of, is_float
-from absint.verification.compilation import cached_jit
+from absint.program.operations import Add, Move, Operation, Product, Sum, Variable
+from absint.program.program import Program, execute
 
 CANDIDATES = 16
 """How many neurons of a layer each of three criteria puts forward for a trial."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from absint.auditing.witness import Witness
-from absint.verification.veto.panel import runtimes_json, runtimes_text
+from absint.veto.panel import runtimes_json, runtimes_text
 
 JSON_VERSION = 1
 PRINTED_SUSPECTS = 3

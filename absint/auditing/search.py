@@ -7,9 +7,9 @@ import numpy as np
 
 from absint.auditing.neurons import layers_of
 from absint.auditing.witness import Execution, SumOrder, Witness, batch_of_one
+from absint.engine.tracing import Traced
 from absint.numerics.deployment import Deployment
-from absint.testing.summation import KEYS
-from absint.verification.tracing import Traced
+from absint.simulator.summation import KEYS
 
 Neuron = tuple[int, int]
 """A layer's number, and a flat index into it."""

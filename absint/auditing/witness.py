@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from absint.auditing.neurons import layers_of
-from absint.contract.program import Program
+from absint.engine.tracing import Traced, trace
 from absint.frontends.files import read_bytes, write_text
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import format_of
-from absint.testing.evaluation import Evaluation
-from absint.testing.machine import Machine
-from absint.verification.tracing import Traced, trace
+from absint.program.program import Program
+from absint.simulator.evaluation import Evaluation
+from absint.simulator.machine import Machine
 
 FORMAT, VERSION = "absint.witness", 1
 LARGEST_FILE = 2**28

@@ -18,7 +18,7 @@ from platformdirs import user_cache_dir
 from absint import UnsupportedPrimitiveError, VetoError
 from absint.cli import audit, demo, replay, robust, suite, verify
 from absint.cli.exit_codes import ExitCode
-from absint.verification.complete.solver import is_busy
+from absint.search.solver import is_busy
 
 __all__ = ["main"]
 

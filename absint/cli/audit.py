@@ -12,7 +12,7 @@ from absint.auditing.audit import audit_examples, unlabelled
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.verification.figures import figure_for
-from absint.verification.veto.session import OnnxSession
+from absint.veto.session import OnnxSession
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

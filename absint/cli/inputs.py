@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from absint.batching.journal import digest, digest_of
 from absint.cli import options
-from absint.cli.journal import digest, digest_of
 from absint.frontends import from_onnx
 from absint.frontends.data import Examples, read_examples
 from absint.frontends.onnx import onnx_input_dtype

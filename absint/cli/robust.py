@@ -11,17 +11,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from absint.batching.journal import Journal, Record, digest_of, opened_journal
 from absint.cli import domains, hosts, inputs, options
 from absint.cli.exit_codes import ExitCode
-from absint.cli.journal import Journal, Record, digest_of, opened_journal
 from absint.contract.domain import Domain
 from absint.frontends.onnx.function import OnnxFunction
-from absint.verification.complete.examples import LEAST_MARGIN
-from absint.verification.examples import Examples
+from absint.properties.regions import Examples
+from absint.search.examples import LEAST_MARGIN
 from absint.verification.report import RobustnessReport, Status, from_records, joined, records
 from absint.verification.robustness import reports
-from absint.verification.veto.function import OwnFunction
-from absint.verification.veto.session import OnnxSession
+from absint.veto.function import OwnFunction
+from absint.veto.session import OnnxSession
 
 JOURNAL_VERSION = 1
 LISTED_EXAMPLES = 10

@@ -6,14 +6,14 @@ from collections import Counter
 from pathlib import Path
 
 from absint import Answer, Deployment, VetoError
+from absint.batching.journal import Record, digest, opened_journal
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
-from absint.cli.journal import Record, digest, opened_journal
 from absint.frontends import read_vnnlib
 from absint.frontends.instances import Instance, read_instances
-from absint.verification.complete.decision import DEFAULT_TIMEOUT, decide, prepare
-from absint.verification.complete.solver import is_busy
-from absint.verification.veto.session import OnnxSession
+from absint.search.solver import is_busy
+from absint.verification.decision import DEFAULT_TIMEOUT, decide, prepare
+from absint.veto.session import OnnxSession
 
 VERSION = 1
 

@@ -9,8 +9,8 @@ from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.frontends import read_vnnlib
 from absint.frontends.files import write_text
-from absint.verification.complete.decision import DEFAULT_TIMEOUT, decide, prepare
-from absint.verification.veto.session import OnnxSession
+from absint.verification.decision import DEFAULT_TIMEOUT, decide, prepare
+from absint.veto.session import OnnxSession
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

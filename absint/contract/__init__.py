@@ -1,1 +1,1 @@
-"""What the engine and the domains agree on."""
+"""`Domain`, and the default rules that every domain inherits."""

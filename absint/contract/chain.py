@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract import choices
-from absint.contract.operations import (
+from absint.numerics.arithmetic import OUTWARD, PLAIN, Arithmetic, pin
+from absint.numerics.box import Box
+from absint.program.operations import (
     Add,
     Cast,
     Compare,
@@ -19,10 +21,8 @@ from absint.contract.operations import (
     Role,
     Select,
 )
-from absint.contract.program import Program
-from absint.contract.relaxation import Band, Function, Lines, Pieces, between, unbounded_where
-from absint.numerics.arithmetic import OUTWARD, PLAIN, Arithmetic, pin
-from absint.numerics.box import Box
+from absint.program.program import Program
+from absint.relaxations.function import Band, Function, Lines, Pieces, between, unbounded_where
 
 PIECES = 16
 FOCUS = 3.0

@@ -6,11 +6,11 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.linear import Shape
-from absint.contract.operations import Compare, Extremum
-from absint.contract.relaxation import Band
 from absint.numerics.arithmetic import Arithmetic, pin, times
 from absint.numerics.box import Box, choose
+from absint.program.maps import Shape
+from absint.program.operations import Compare, Extremum
+from absint.relaxations.function import Band
 
 EMPTY = Box(jnp.inf, -jnp.inf)
 

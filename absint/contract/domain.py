@@ -10,9 +10,15 @@ from jax import Array
 
 from absint.contract import choices
 from absint.contract.chain import ChainFunction
-from absint.contract.linear import Form, LinearMap, Scale, Shape, summing
-from absint.contract.nested import Chain, Softmax
-from absint.contract.operations import (
+from absint.contract.softmax import softmax
+from absint.numerics.arithmetic import PLAIN, Arithmetic
+from absint.numerics.ball import Ball
+from absint.numerics.box import Box, choose
+from absint.numerics.deployment import Deployment
+from absint.numerics.formats import FLOAT32, FLOAT64, format_of
+from absint.program.maps import Form, LinearMap, Scale, Shape, summing
+from absint.program.nested import Chain, Softmax
+from absint.program.operations import (
     Add,
     Cast,
     Compare,
@@ -26,13 +32,7 @@ from absint.contract.operations import (
     Select,
     Sum,
 )
-from absint.contract.relaxation import Function
-from absint.contract.softmax import softmax
-from absint.numerics.arithmetic import PLAIN, Arithmetic
-from absint.numerics.ball import Ball
-from absint.numerics.box import Box, choose
-from absint.numerics.deployment import Deployment
-from absint.numerics.formats import FLOAT32, FLOAT64, format_of
+from absint.relaxations.function import Function
 
 V = TypeVar("V")
 Terms = Sequence[tuple[LinearMap, V]]

@@ -1,22 +1,17 @@
 """Softmax and log-softmax in real arithmetic, where no maximum needs subtracting."""
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.functions import EXP, LOG, RECIPROCAL
-from absint.contract.linear import Scale, spreading, summing
-from absint.contract.nested import Softmax
-from absint.contract.products import Multiply
-from absint.contract.relaxation import Band
 from absint.numerics.arithmetic import Arithmetic, pin
 from absint.numerics.box import Box
-
-if TYPE_CHECKING:
-    from absint.contract.domain import Domain
-
-V = TypeVar("V")
+from absint.program.maps import Scale, spreading, summing
+from absint.program.nested import Softmax
+from absint.program.products import Multiply
+from absint.relaxations.function import Band
+from absint.relaxations.table import EXP, LOG, RECIPROCAL
 
 NEGLIGIBLE = -60.0
 NEGLIGIBLE_EXP = 1e-26
@@ -25,7 +20,8 @@ WIDEST_LINEAR = 4.0
 """Over wider logits a linear form says less than the box does."""
 
 
-def softmax(domain: "Domain[V]", kind: Softmax, x: V) -> V:
+def softmax(domain: Any, kind: Softmax, x: Any) -> Any:
+    """The default rule of a `Domain`, for its value `x`."""
     arithmetic, box = domain.arithmetic, domain.to_box(x)
     shape, axes = box.lower.shape, kind.axes
     top = box.upper.max(axes, keepdims=True)

@@ -1,1 +1,1 @@
-"""Lower a jaxpr to operations, and interpret them in a domain."""
+"""Trace a function, lower it to a program, interpret that in a domain, and run the result."""

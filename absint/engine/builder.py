@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-from absint.contract.linear import Shape
-from absint.contract.operations import Cast, Exact, Kind, Operation, Role, Variable
-from absint.contract.program import Program
 from absint.engine.calls import Call, call, identity, literal
 from absint.engine.composites import fuse
 from absint.engine.folding import Folding
 from absint.engine.sources import locate
 from absint.numerics.conversion import is_traced
+from absint.program.maps import Shape
+from absint.program.operations import Cast, Exact, Kind, Operation, Role, Variable
+from absint.program.program import Program
 
 
 class Refusal(Exception):

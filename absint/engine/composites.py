@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from jax import Array
 
-from absint.contract.functions import EXP, LOG, RECIPROCAL
-from absint.contract.linear import Shape, is_identity, kept_axes
-from absint.contract.nested import Chain, Composite, Softmax
-from absint.contract.operations import (
+from absint.engine.calls import call
+from absint.numerics.formats import is_float
+from absint.program.maps import Shape, is_identity, kept_axes
+from absint.program.nested import Chain, Composite, Softmax
+from absint.program.operations import (
     Add,
     Cast,
     Compare,
@@ -22,9 +23,8 @@ from absint.contract.operations import (
     Sum,
     Variable,
 )
-from absint.contract.program import Program
-from absint.engine.calls import call
-from absint.numerics.formats import is_float
+from absint.program.program import Program
+from absint.relaxations.table import EXP, LOG, RECIPROCAL
 
 
 def fuse(operations: Sequence[Operation]) -> list[Operation]:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from absint.contract.elementary import Power
-from absint.contract.operations import (
+from absint.numerics.formats import is_float
+from absint.program.operations import (
     Add,
     Cast,
     Compare,
@@ -28,8 +28,8 @@ from absint.contract.operations import (
     Sum,
     Variable,
 )
-from absint.contract.relaxation import Function
-from absint.numerics.formats import is_float
+from absint.relaxations.elementary import Power
+from absint.relaxations.function import Function
 
 ANYTHING = "anything"
 NEVER_NEGATIVE = ("abs", "exp", "extremum", "relu", "square")

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract.domain import Domain
-from absint.contract.nested import Loop
-from absint.contract.operations import Known, Operation, Role, Truncate, Variable
-from absint.contract.program import Program, execute
 from absint.engine.loops import iterate
 from absint.numerics.box import Box
 from absint.numerics.conversion import is_normal_in
 from absint.numerics.formats import is_float
+from absint.program.nested import Loop
+from absint.program.operations import Known, Operation, Role, Truncate, Variable
+from absint.program.program import Program, execute
 
 
 class Interpreter:

@@ -5,8 +5,8 @@ from typing import Any
 
 from jax import Array, lax
 
-from absint.contract.nested import Loop
-from absint.contract.program import Program
+from absint.program.nested import Loop
+from absint.program.program import Program
 
 Run = Callable[[Program, Sequence[Any]], tuple[list[Any], Any]]
 """From a program and its inputs to its outputs, and whether they are void."""

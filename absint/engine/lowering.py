@@ -6,11 +6,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from absint.contract.operations import Exact, Role, Variable
-from absint.contract.program import Program
 from absint.engine.builder import Builder, Refusal, Step, Unsupported
 from absint.engine.rules import RULES
 from absint.numerics.formats import FORMATS, is_float
+from absint.program.operations import Exact, Role, Variable
+from absint.program.program import Program
 
 
 class UnsupportedPrimitiveError(NotImplementedError):

@@ -1,9 +1,9 @@
 """Tools that try to break a domain: a simulator, a containment check and backdoored networks."""
 
+from absint.simulator.evaluation import Evaluation
+from absint.simulator.simulation import simulate, sum_terms
 from absint.testing.backdoors import DETECTORS, Detector, with_backdoor
 from absint.testing.checking import ContainmentError, DomainReport, check_domain
-from absint.testing.evaluation import Evaluation
-from absint.testing.simulator import simulate, sum_terms
 
 __all__ = [
     "DETECTORS",

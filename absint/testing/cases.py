@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax, nn
 from jax.nn import relu
 
-from absint.contract.linear import Shape
+from absint.program.maps import Shape
 
 
 class Case(NamedTuple):

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from absint.contract.domain import Domain
+from absint.domains.default import chosen_domain
 from absint.numerics.deployment import Deployment, chosen_deployment
+from absint.simulator.evaluation import Evaluation, varied_evaluations
 from absint.testing.cases import CASES, Case
 from absint.testing.containment import Simulation, bound_trials, escapes
-from absint.testing.evaluation import Evaluation, varied_evaluations
 from absint.testing.trials import MILD, STYLES, Trials, draw_trials
-from absint.verification.tracing import chosen_domain
 
 REAL_TOLERANCE = 2.0**-12
 """A bound b in real arithmetic may be off by this times 1 + |b|, for its own float32 rounding."""

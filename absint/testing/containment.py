@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 
 from absint.contract.domain import Domain
+from absint.engine.cache import cached_jit
+from absint.engine.tracing import Traced, trace
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
-from absint.testing.evaluation import Evaluation
-from absint.testing.machine import Machine
+from absint.simulator.evaluation import Evaluation
+from absint.simulator.machine import Machine
 from absint.testing.trials import Trials
 from absint.verification.bounds import bounds
-from absint.verification.compilation import cached_jit
-from absint.verification.tracing import Traced, trace
 
 
 def bound_trials(function: Callable[..., Array], domain: Domain, trials: Trials) -> Box:

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from numpy.random import Generator
 
-from absint.contract.linear import Shape
 from absint.numerics.formats import FORMATS, FloatFormat, format_of
+from absint.program.maps import Shape
 
 Style = Callable[[Generator, Shape, FloatFormat], np.ndarray]
 

@@ -1,1 +1,1 @@
-"""What users ask of a model: bounds, robustness, and evidence."""
+"""What users call, and the reports that they get."""

@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 
 from absint.contract.domain import Domain
-from absint.contract.relaxation import unbounded_where
+from absint.domains.default import chosen_domain
+from absint.engine.analysis import Analysis, holds_nan, refuse_nan
+from absint.engine.cache import cached_jit
+from absint.engine.tracing import trace_for
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert, is_traced
-from absint.verification.compilation import cached_jit
-from absint.verification.propagation import Analysis, holds_nan, refuse_nan
-from absint.verification.specification import weighted
-from absint.verification.tracing import chosen_domain, trace_for
+from absint.properties.specification import weighted
+from absint.relaxations.function import unbounded_where
 
 
 def bounds(

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
+from absint.batching.chunks import Batches
 from absint.contract.domain import Domain
 from absint.domains import FPSoundCrown, FPSoundInterval, FPSoundZonotope
-from absint.verification.batching import Batches
-from absint.verification.examples import Example, Examples
+from absint.domains.default import chosen_domain
+from absint.engine.analysis import Analysis
+from absint.properties.regions import Example, Examples
+from absint.verification.classifier import trace_classifier
 from absint.verification.figures import figure_for, save
-from absint.verification.propagation import Analysis
-from absint.verification.robustness import trace_classifier, verify_robustness
-from absint.verification.tracing import chosen_domain
+from absint.verification.robustness import verify_robustness
 
 
 @dataclass(frozen=True)

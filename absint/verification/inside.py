@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from absint.contract.domain import Domain
-from absint.contract.operations import Elementwise, Operation, Role
-from absint.contract.program import Program
-from absint.contract.relaxation import Kink, unbounded_where
+from absint.domains.default import chosen_domain
+from absint.engine.analysis import Analysis, holds_nan, refuse_nan
+from absint.engine.cache import cached_jit
+from absint.engine.tracing import trace_for
 from absint.numerics.box import Box
-from absint.verification.compilation import cached_jit
-from absint.verification.propagation import Analysis, holds_nan, refuse_nan
-from absint.verification.tracing import chosen_domain, trace_for
+from absint.program.operations import Elementwise, Operation, Role
+from absint.program.program import Program
+from absint.relaxations.function import Kink, unbounded_where
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from absint.verification.veto.panel import runtimes_json, runtimes_text
+from absint.veto.panel import runtimes_json, runtimes_text
 
 JSON_VERSION = 1
 SEARCH_DOMAIN = "FPSoundCrown"

@@ -10,22 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from absint.batching.chunks import Batches
 from absint.contract.domain import Domain
 from absint.domains import FPSoundCrown
+from absint.domains.default import chosen_domain
+from absint.engine.analysis import Analysis, holds_nan, refuse_nan
 from absint.numerics.box import Box
 from absint.numerics.formats import FLOAT64
-from absint.verification.batching import Batches
-from absint.verification.complete.examples import LEAST_MARGIN, settle
-from absint.verification.complete.problem import Model
-from absint.verification.complete.solver import Answer
-from absint.verification.examples import Example, Examples, check_labels
-from absint.verification.propagation import Analysis, holds_nan, refuse_nan
+from absint.properties.regions import Example, Examples
+from absint.properties.specification import LogitBounds, bound_logits
+from absint.search.examples import LEAST_MARGIN, settle
+from absint.search.problem import Model
+from absint.search.solver import Answer
+from absint.verification.classifier import trace_classifier
 from absint.verification.report import RobustnessReport, Status, joined, only
-from absint.verification.specification import LogitBounds, bound_logits
-from absint.verification.tracing import Traced, chosen_domain, trace_example
-from absint.verification.veto.function import OwnFunction
-from absint.verification.veto.logits import check_examples, check_points
-from absint.verification.veto.panel import Panel, Runtime
+from absint.veto.function import OwnFunction
+from absint.veto.logits import check_examples, check_points
+from absint.veto.panel import Panel, Runtime
 
 
 def verify_robustness(
@@ -178,20 +179,6 @@ def _check_search(timeout: float | None, domain: Domain, examples: Examples, dev
         raise ValueError(f"`timeout` must be a positive number of seconds, not {timeout}.")
     if timeout is not None and domain.covers is None:
         raise ValueError(f"Branch and bound needs a float-sound domain, and {domain.name} is none.")
-
-
-def trace_classifier(f: Callable[[Array], Array], examples: Examples, domain: Domain) -> Traced:
-    """Lower `f` for one example, and check that it returns logits that fit the labels."""
-    traced = trace_example(domain, f, examples.inputs.shape[1:], examples.dtype)
-    shapes = [output.shape for output in traced.program.outputs]
-    classes = traced.program.outputs[0].size if len(shapes) == 1 else 0
-    if classes < 2 or classes not in shapes[0]:
-        raise ValueError(
-            "The model must map one example to one vector of at least two logits, but its results "
-            f"have the shapes {shapes}."
-        )
-    check_labels(examples.labels, classes)
-    return traced
 
 
 def _verify(

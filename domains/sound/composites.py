@@ -6,27 +6,34 @@ enough to bound how far the deployed result is from that function.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
 from absint.contract.chain import insert, thresholds
-from absint.contract.nested import Composite, Softmax
-from absint.contract.operations import Operation
-from absint.contract.relaxation import between
-from absint.domains.sound.ledger import Ledger
 from absint.domains.sound.origin import Origin, any_trail
+from absint.domains.sound.pending import Ledger
 from absint.domains.sound.value import Deployed, Tracked, reconcile
 from absint.numerics.arithmetic import OUTWARD, pin
 from absint.numerics.box import Box
+from absint.program.nested import Composite, Softmax
+from absint.program.operations import Operation
+from absint.relaxations.function import between
 
-if TYPE_CHECKING:
-    from absint.domains.sound.rules import Rules
+
+class Rules(Protocol):
+    """What following a body needs of the rounding rules."""
+
+    def apply(self, operation: Operation, operands: Sequence[Any]) -> Tracked: ...
+
+    def settle(self, x: Tracked) -> Deployed: ...
+
+    def lift(self, x: Any) -> Tracked: ...
 
 
 def follow(
-    rules: "Rules", kind: Composite, x: Tracked, parameters: Sequence[Any]
+    rules: Rules, kind: Composite, x: Tracked, parameters: Sequence[Any]
 ) -> tuple[Deployed | Ledger, Origin]:
     """The result's state and origin. `rules` follow ideal values as boxes, as `x` has its own."""
     facts = {}

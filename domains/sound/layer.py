@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract.domain import Domain, Terms
-from absint.contract.operations import Known, Operation
 from absint.domains.sound.rewrites import covering
 from absint.domains.sound.rules import Rules
 from absint.domains.sound.value import Deployed, Tracked, reconcile
@@ -18,6 +17,7 @@ from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment, chosen_deployment
+from absint.program.operations import Known, Operation
 
 
 @dataclass(frozen=True)

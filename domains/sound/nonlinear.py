@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract import choices
-from absint.contract.operations import Compare, Extremum
-from absint.contract.relaxation import Function
 from absint.domains.sound.value import Deployed, reconcile, saturated
 from absint.numerics.arithmetic import OUTWARD, times
 from absint.numerics.box import Box, choose
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat
+from absint.program.operations import Compare, Extremum
+from absint.relaxations.function import Function
 
 
 @jax.jit(static_argnums=(0, 1, 2))

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.linear import LinearMap
-from absint.contract.operations import Movement
 from absint.domains.sound import sums
-from absint.domains.sound.ledger import Ledger
+from absint.domains.sound.pending import Ledger
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
+from absint.program.maps import LinearMap
+from absint.program.operations import Movement
 
 
 @jax.tree_util.register_dataclass

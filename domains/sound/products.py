@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.linear import Form
-from absint.contract.products import Dot
-from absint.domains.sound.ledger import Counts, Ledger, Totals, positive_product
 from absint.domains.sound.origin import Trail
+from absint.domains.sound.pending import Counts, Ledger, Totals, positive_product
 from absint.numerics.arithmetic import OUTWARD, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment, ProductFormats
 from absint.numerics.formats import FloatFormat, format_of
+from absint.program.maps import Form
+from absint.program.products import Dot
 
 
 @dataclass(frozen=True)

@@ -12,20 +12,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.elementary import LARGEST_EXPONENT, Power
-from absint.contract.functions import EXP
-from absint.contract.linear import Form, Pattern
-from absint.contract.operations import Operation, Product
-from absint.contract.relaxation import Function
 from absint.domains.sound import sums
-from absint.domains.sound.ledger import Counts, Ledger
 from absint.domains.sound.origin import Origin, Trail, any_argument
+from absint.domains.sound.pending import Counts, Ledger
 from absint.domains.sound.products import Factor
 from absint.domains.sound.value import Deployed, Tracked
 from absint.numerics.arithmetic import OUTWARD, pin, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FLOAT32, FloatFormat
+from absint.program.maps import Form, Pattern
+from absint.program.operations import Operation, Product
+from absint.relaxations.elementary import LARGEST_EXPONENT, Power
+from absint.relaxations.function import Function
+from absint.relaxations.table import EXP
 
 
 def through_function(

@@ -11,8 +11,19 @@ from jax import Array
 
 from absint.contract import choices
 from absint.contract.domain import Domain
-from absint.contract.nested import Composite
-from absint.contract.operations import (
+from absint.domains.interval import Interval
+from absint.domains.sound import nonlinear, origin, products, rewrites, sums
+from absint.domains.sound.composites import follow
+from absint.domains.sound.origin import Origin
+from absint.domains.sound.pending import Ledger
+from absint.domains.sound.products import Factor
+from absint.domains.sound.value import Deployed, Tracked, flushed, reconcile
+from absint.numerics.arithmetic import OUTWARD
+from absint.numerics.box import Box
+from absint.numerics.deployment import Deployment
+from absint.numerics.formats import FLOAT32, FloatFormat, format_of, is_float
+from absint.program.nested import Composite
+from absint.program.operations import (
     Add,
     Cast,
     Compare,
@@ -28,18 +39,7 @@ from absint.contract.operations import (
     Sum,
     Variable,
 )
-from absint.contract.relaxation import Function
-from absint.domains.interval import Interval
-from absint.domains.sound import nonlinear, origin, products, rewrites, sums
-from absint.domains.sound.composites import follow
-from absint.domains.sound.ledger import Ledger
-from absint.domains.sound.origin import Origin
-from absint.domains.sound.products import Factor
-from absint.domains.sound.value import Deployed, Tracked, flushed, reconcile
-from absint.numerics.arithmetic import OUTWARD
-from absint.numerics.box import Box
-from absint.numerics.deployment import Deployment
-from absint.numerics.formats import FLOAT32, FloatFormat, format_of, is_float
+from absint.relaxations.function import Function
 
 BOXES = Interval(arithmetic=OUTWARD)
 """Bounds the ideal value of an operation on constants, or of a step in a composite."""

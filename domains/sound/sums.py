@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.linear import LinearMap
-from absint.contract.operations import Movement
-from absint.domains.sound.ledger import Counts, Ledger
+from absint.domains.sound.pending import Counts, Ledger
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat
+from absint.program.maps import LinearMap
+from absint.program.operations import Movement
 
 Largest = Callable[[Sequence[Array]], Array]
 """Takes an array for each case of a choice, and returns the largest among the possible cases."""

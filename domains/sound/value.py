@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract.relaxation import unbounded_where
-from absint.domains.sound.ledger import Ledger
 from absint.domains.sound.origin import Origin
+from absint.domains.sound.pending import Ledger
 from absint.numerics.arithmetic import OUTWARD, pin
 from absint.numerics.box import Box
+from absint.relaxations.function import unbounded_where
 
 
 @jax.tree_util.register_dataclass

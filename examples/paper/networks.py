@@ -15,13 +15,13 @@ from onnx import TensorProto, helper, numpy_helper
 from scipy import sparse
 
 from absint import Box
-from absint.contract.operations import Operation
-from absint.contract.program import execute
 from absint.data import digits
+from absint.engine.tracing import trace
 from absint.frontends import from_onnx
 from absint.frontends.data import read_examples
 from absint.frontends.onnx.loading import load_model
-from absint.verification.tracing import trace
+from absint.program.operations import Operation
+from absint.program.program import execute
 from examples.paper.sequential import Layer
 
 

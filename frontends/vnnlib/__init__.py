@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from absint.frontends.files import read_bytes
-from absint.frontends.vnnlib.query import Query
 from absint.frontends.vnnlib.reader import parse_vnnlib
+from absint.properties.query import Query
 
 LARGEST_FILE = 2**28
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 from itertools import chain, combinations, pairwise, product
 from math import prod
 
-from absint.frontends.vnnlib.query import Clause, Constraint
 from absint.frontends.vnnlib.syntax import Form
+from absint.properties.query import Clause, Constraint
 
 MOST_CLAUSES = 100_000
 MOST_CONSTRAINTS = 20_000_000

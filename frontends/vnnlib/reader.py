@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from absint.frontends.vnnlib.formulas import all_of, clauses_of
-from absint.frontends.vnnlib.query import Clause, Constraint, Query, Region, Tensor
 from absint.frontends.vnnlib.syntax import Form, Malformed, forms, place
+from absint.properties.query import Clause, Constraint, Query, Region, Tensor
 
 MOST_VARIABLES = 10_000_000
 IGNORED = ("set-logic", "set-info", "set-option", "get-model")

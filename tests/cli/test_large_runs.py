@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from absint.batching.journal import opened_journal
 from absint.cli import options
-from absint.cli.journal import opened_journal
 from tests.cli.test_robust import (
     BOXES,
     LABELS,

@@ -11,14 +11,14 @@ from jax import lax
 from jax.nn import relu
 
 from absint import Box, bounds
-from absint.contract.functions import FUNCTIONS, RELU
-from absint.contract.relaxation import Band, Lines
 from absint.domains import Crown, FPSoundCrown, Interval, Zonotope
-from absint.domains.linear import graph
-from absint.domains.linear.bends import Bend, Line, Mix
-from absint.domains.linear.subproblems import APART, highest
-from absint.domains.linear.sweep import Sweep
+from absint.linear import graph
+from absint.linear.relaxation import Bend, Line, Mix
+from absint.linear.substitution import Sweep
 from absint.numerics.arithmetic import OUTWARD
+from absint.relaxations.function import Band, Lines
+from absint.relaxations.table import FUNCTIONS, RELU
+from absint.search.subproblems import APART, highest
 from absint.testing import check_domain
 from tests.oracles.floats import assert_contains
 

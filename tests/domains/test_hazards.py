@@ -10,13 +10,13 @@ import pytest
 from jax import lax
 
 from absint import Box, Deployment, bounds
-from absint.contract.convolution import Convolution
-from absint.contract.products import Dot
 from absint.domains import FPSoundInterval, FPSoundZonotope, Zonotope
 from absint.domains.sound.products import Factor, contract
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.deployment import ProductFormats
 from absint.numerics.formats import FloatFormat
+from absint.program.convolution import Convolution
+from absint.program.products import Dot
 from tests.oracles.floats import assert_between, assert_contains, fractions
 from tests.oracles.runtimes import onnx_model, onnxruntime_results
 from tests.oracles.trees import FORMATS, Machine, every_dot

@@ -8,10 +8,10 @@ from jax import lax
 from jax.experimental import io_callback
 
 from absint import Ball, Box, UnsupportedPrimitiveError, bounds
-from absint.contract.nested import Softmax
 from absint.domains import FPSoundInterval, Interval
 from absint.engine.lowering import lower
-from absint.verification.tracing import trace
+from absint.engine.tracing import trace
+from absint.program.nested import Softmax
 from tests.oracles.floats import assert_contains
 
 pytestmark = pytest.mark.unoptimised

@@ -9,8 +9,8 @@ from flax import linen, nnx
 
 from absint import Box, bounds
 from absint.domains import FPSoundInterval, Interval
+from absint.engine.tracing import trace
 from absint.frontends import from_equinox, from_flax
-from absint.verification.tracing import trace
 from benchmarks.models import measure
 from benchmarks.zoo import ZOO
 

@@ -14,7 +14,7 @@ from jax import lax
 
 from absint import Box, bounds
 from absint.domains import FPSoundInterval, FPSoundZonotope
-from absint.verification.tracing import trace
+from absint.engine.tracing import trace
 from benchmarks.fuzz.interpreter import interpreted
 from benchmarks.fuzz.search import compare
 

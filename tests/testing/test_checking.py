@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from absint import Box, bounds
-from absint.contract.operations import Exact, Kind
 from absint.domains import FPSound, FPSoundInterval, FPSoundZonotope, Interval
 from absint.engine.builder import Unsupported
+from absint.engine.tracing import trace
+from absint.program.operations import Exact, Kind
 from absint.testing import ContainmentError, check_domain, simulate
 from absint.testing.cases import CASES
 from absint.testing.containment import escapes
-from absint.verification.tracing import trace
 
 
 @dataclass(frozen=True, kw_only=True)

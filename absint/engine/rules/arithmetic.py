@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from jax import lax
 
-from absint.contract.functions import RECIPROCAL, power
-from absint.contract.operations import Add, Cast, Elementwise, Product, Role, Truncate, Variable
-from absint.contract.products import Multiply
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
 from absint.engine.rules.movement import aligned
 from absint.engine.rules.table import rule
 from absint.numerics.formats import format_of, is_float
+from absint.program.operations import Add, Cast, Elementwise, Product, Role, Truncate, Variable
+from absint.program.products import Multiply
+from absint.relaxations.table import RECIPROCAL, power
 
 
 def require_float(step: Step) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 
-from absint.contract.operations import Role, Variable
-from absint.contract.program import Program
 from absint.engine.builder import Builder, Refusal, Step
 from absint.engine.rules.table import rule
 from absint.numerics.conversion import is_traced
+from absint.program.operations import Role, Variable
+from absint.program.program import Program
 
 CHECKED_BATCH_SIZES = (1, 2, 5)
 

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.contract.functions import RELU
-from absint.contract.linear import Footprint, Shape, same_index
-from absint.contract.operations import Compare, Elementwise, Extremum, Move, Role, Select, Variable
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
 from absint.engine.rules.movement import aligned, broadcast, move, reshape
 from absint.engine.rules.sums import WINDOW, window_footprint
 from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
+from absint.program.maps import Footprint, Shape, same_index
+from absint.program.operations import Compare, Elementwise, Extremum, Move, Role, Select, Variable
+from absint.relaxations.table import RELU
 
 # The result if the left operand is less, equal and greater.
 _RELATIONS = {

@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from absint.contract.nested import Loop
-from absint.contract.operations import Role, Variable
-from absint.contract.program import Program
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
 from absint.engine.loops import execute_loop
@@ -13,6 +10,9 @@ from absint.engine.rules.choices import select
 from absint.engine.rules.movement import cut, reshape, stack
 from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
+from absint.program.nested import Loop
+from absint.program.operations import Role, Variable
+from absint.program.program import Program
 
 
 @rule("cond", reads=["branches", "branches_platforms"], nests=True)

@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.contract.elementary import LARGEST_EXPONENT
-from absint.contract.functions import FUNCTIONS, ROUNDINGS, power
-from absint.contract.operations import Cast, Elementwise, Role, Variable
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
 from absint.engine.rules.arithmetic import require_float
 from absint.engine.rules.table import rule
+from absint.program.operations import Cast, Elementwise, Role, Variable
+from absint.relaxations.elementary import LARGEST_EXPONENT
+from absint.relaxations.table import FUNCTIONS, ROUNDINGS, power
 
 MULTIPLIED_OUT = (-1, 1, 2, 3)
 """XLA turns a power into products or a quotient if it finds the exponent to be one of these."""

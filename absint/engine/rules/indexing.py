@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.contract.linear import Shape
-from absint.contract.operations import Add, Move, Role, Sum, Variable
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import Call, call
 from absint.engine.rules.arithmetic import require_float
 from absint.engine.rules.movement import exact, move
 from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
+from absint.program.maps import Shape
+from absint.program.operations import Add, Move, Role, Sum, Variable
 
 PROMISES = ("indices_are_sorted", "unique_indices")
 """A runtime may rely on these. The bounds hold if they are kept, and don't rely on them."""

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from absint.contract.linear import Footprint, Shape, same_index, window_reads
-from absint.contract.operations import Exact, Move, Role, Variable
 from absint.engine.builder import Step
 from absint.engine.calls import call
 from absint.engine.rules.table import rule
+from absint.program.maps import Footprint, Shape, same_index, window_reads
+from absint.program.operations import Exact, Move, Role, Variable
 
 
 def move(step: Step, kind: Move, *operands: Variable, **like: Any) -> Variable:

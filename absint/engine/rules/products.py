@@ -4,14 +4,14 @@ from typing import Any
 
 from jax import lax
 
-from absint.contract.convolution import Convolution
-from absint.contract.operations import Product, Variable
-from absint.contract.products import Dot
 from absint.engine.builder import Refusal, Step
 from absint.engine.rules.arithmetic import require_float
 from absint.engine.rules.table import rule
 from absint.numerics.deployment import Precision
 from absint.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32
+from absint.program.convolution import Convolution
+from absint.program.operations import Product, Variable
+from absint.program.products import Dot
 
 _PRODUCT = ("dimension_numbers", "precision", "preferred_element_type")
 # The split algorithms approximate a float32 product at least as well as their first pass does.

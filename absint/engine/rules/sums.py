@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from absint.contract.linear import Footprint, Shape, kept_axes, same_index, window_reads
-from absint.contract.operations import Sum, Variable
 from absint.engine.builder import Step
 from absint.engine.calls import call
 from absint.engine.rules.arithmetic import require_float
 from absint.engine.rules.table import rule
+from absint.program.maps import Footprint, Shape, kept_axes, same_index, window_reads
+from absint.program.operations import Sum, Variable
 
 WINDOW = ("window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from absint.contract.operations import Variable
+from absint.program.operations import Variable
 
 Lower = Callable[..., Variable | Sequence[Variable]]
 F = TypeVar("F", bound=Lower)

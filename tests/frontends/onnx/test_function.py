@@ -9,7 +9,7 @@ from onnx.helper import make_node
 from absint.domains import FPSoundInterval
 from absint.frontends import from_onnx
 from absint.frontends.onnx import onnx_input_dtype
-from absint.verification.tracing import trace_example
+from absint.verification.classifier import trace_example
 from tests.frontends.onnx.models import save
 
 

@@ -1,0 +1,1 @@
+"""Many examples: chunks, devices, and files that a run can resume from."""

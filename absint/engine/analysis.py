@@ -1,0 +1,140 @@
+"""Run a program in a domain. Everything here is meant to be traced."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from absint.contract.domain import Domain
+from absint.engine.interpreter import Interpreter
+from absint.engine.tracing import working_dtype
+from absint.numerics.ball import Ball
+from absint.numerics.box import Box
+from absint.numerics.conversion import convert, is_traced, unflush
+from absint.numerics.formats import format_of, has_float64, is_float
+from absint.program.operations import Known, Operation, Variable
+from absint.program.program import Program
+from absint.relaxations.function import unbounded_where
+
+
+class Outputs(NamedTuple):
+    values: list[Any]
+    """The domain's value for each output."""
+    maybe_nan: Array
+    void: Array
+    """Whether the values say nothing at all. That sets `maybe_nan` too."""
+    each: dict[Variable, Any]
+    """The value, or the `Known`, of every variable."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """All that a compilation depends on, apart from shapes."""
+
+    program: Program
+    domain: Domain
+    working: np.dtype
+    reported: np.dtype
+    """The type of the results: the working one, if the caller's JAX has it."""
+
+    @classmethod
+    def of(cls, program: Program, domain: Domain) -> "Analysis":
+        working = working_dtype(program, domain)
+        return cls(program, domain, working, working if has_float64() else np.dtype(np.float32))
+
+    def run(self, inputs: Sequence[Any]) -> Outputs:
+        domain, interpreter = self.domain, Interpreter(self.domain, self.working)
+        each: dict[Variable, Any] = {}
+
+        def step(operation: Operation, *operands: Any) -> Sequence[Any]:
+            results = interpreter.step(operation, *operands)
+            each.update(zip(operation.outputs, results, strict=True))
+            return results
+
+        each.update(zip(self.program.inputs, loaded := list(map(self._load, inputs)), strict=True))
+        values = self.program.walk(step, loaded)
+        maybe_nan = interpreter.void
+        for at, value in enumerate(values):
+            maybe_nan |= self.maybe_nan(value)
+            values[at] = domain.from_known(value) if isinstance(value, Known) else value
+        return Outputs(values, maybe_nan, interpreter.void, each)
+
+    def maybe_nan(self, value: Any) -> Array:
+        """Whether some element of a value or a `Known` may be NaN."""
+        if isinstance(value, Known):
+            return jnp.any(value.stored != value.stored)
+        flags = self.domain.maybe_nan(value)
+        return jnp.zeros((), bool) if flags is None else flags.any()
+
+    def bound(self, value: Any) -> Box:
+        """The best bounds on a value or a `Known`, in the reported type."""
+        return self.report(value.box if isinstance(value, Known) else self.domain.to_box(value))
+
+    def report(self, box: Box) -> Box:
+        if self.domain.covers is not None:
+            box = unbounded_where(box.lower > box.upper, box)
+        # A real-arithmetic domain ignores its own rounding, which can make the ends cross.
+        lower, upper = jnp.minimum(box.lower, box.upper), jnp.maximum(box.lower, box.upper)
+        return Box(convert(lower, self.reported, -1), convert(upper, self.reported, 1))
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Where JAX has the working type."""
+        return jax.enable_x64(True) if self.working == np.float64 else nullcontext()
+
+    def call(self, compiled: Callable[..., Any], *arrays: Any) -> Any:
+        """Call `compiled(self, *arrays)`, in float64 if need be without changing JAX's settings."""
+        if self.working == self.reported:
+            return compiled(self, *arrays)
+
+        def run(*arrays: Any) -> Any:
+            with jax.enable_x64(True):
+                return compiled(self, *arrays)
+
+        def backward(arrays: Any, cotangents: Any) -> Any:
+            # Left to the caller's `grad`, this would be traced after the scope has ended.
+            with jax.enable_x64(True):
+                return jax.vjp(run, *arrays)[1](cotangents)
+
+        scoped = jax.custom_vjp(run)
+        scoped.defvjp(lambda *arrays: (run(*arrays), arrays), backward)
+        return scoped(*arrays)
+
+    def _load(self, x: Any) -> Any:
+        # The barrier stops XLA from regrouping a caller's constants with the verifier's pads.
+        x = jax.tree.map(lax.optimization_barrier, x) if self.domain.covers else x
+        if not isinstance(x, Box):
+            return Known(x, self.working)
+        box = self.enclose(x)
+        if not isinstance(x, Ball):
+            return self.domain.from_box(box)
+        # A point of the ball may leave it when it is rounded to the model's type.
+        held, arithmetic = format_of(x.lower.dtype), self.domain.arithmetic
+        slack = arithmetic.up(box.magnitude * held.epsilon + held.tiny, 2) * arithmetic.outward
+        centre = arithmetic.widen(self.enclose(x.centre), slack)
+        radius = self.enclose(Box(x.radius, x.radius)).upper
+        ball = Ball(box.lower, box.upper, centre=centre, radius=radius, norm=x.norm)
+        return self.domain.from_ball(ball)
+
+    def enclose(self, box: Box) -> Box:
+        """The box in the working type, with no subnormal end."""
+        lower, upper = convert(box.lower, self.working, -1), convert(box.upper, self.working, 1)
+        return Box(unflush(jnp.asarray(lower), -1), unflush(jnp.asarray(upper), 1))
+
+
+def holds_nan(inputs: Sequence[Any]) -> Array:
+    """Whether a weight or a plain argument holds NaN."""
+    arrays = [x for x in inputs if not isinstance(x, Box) and is_float(x.dtype)]
+    # Under a caller's `jit` they may be constants, which XLA would take seconds to fold.
+    arrays = lax.optimization_barrier(arrays)
+    return reduce(jnp.logical_or, (jnp.isnan(x).any() for x in arrays), jnp.zeros((), bool))
+
+
+def refuse_nan(found: Any) -> None:
+    if not is_traced(found) and found:
+        raise ValueError("A weight or another argument of the model holds NaN.")

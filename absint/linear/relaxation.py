@@ -1,0 +1,102 @@
+"""A function between a lower and an upper line, of which a backward pass takes one for each row."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from absint.numerics.arithmetic import Arithmetic, pin
+from absint.numerics.box import Box
+from absint.program.maps import Footprint, Scale
+from absint.relaxations.function import Band, Lines
+
+ROUNDINGS = 8
+"""More than a slope or a gap meets when two lines are mixed and multiplied by a coefficient."""
+
+
+class Line(NamedTuple):
+    """With d = x - x.centre, y - y.centre is at most slope·d + gap, or at least slope·d - gap."""
+
+    slope: Array
+    gap: Array
+
+
+class Mix(NamedTuple):
+    """For each element and row, how far to move from a side's first line to one of its others.
+
+    The range is [0, 1] with one other line, and [-1, 1] with two. None stands for 0.
+    """
+
+    lower: Array | None
+    upper: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Bend:
+    """Takes the place of a linear map. Any convex combination of a side's lines is valid."""
+
+    lower: tuple[Line, ...]
+    upper: tuple[Line, ...]
+    fan_out: ClassVar[int] = ROUNDINGS
+
+    @classmethod
+    def around(cls, lines: Lines, centre: Array, arithmetic: Arithmetic) -> tuple["Bend", Array]:
+        """The lines relative to the operand's centre, and the result's centre, halfway up."""
+        point = Box(centre, centre)
+
+        def height(band: Band) -> Box:
+            return arithmetic.add(arithmetic.scale(point, band.slope), band.offsets)
+
+        lows = [height(band).lower for band in lines.lower]
+        highs = [height(band).upper for band in lines.upper]
+        middle = pin(0.5 * lows[0] + 0.5 * highs[0])
+        lost = ~reduce(jnp.logical_and, map(jnp.isfinite, (*lows, *highs)))
+
+        def line(band: Band, gap: Array) -> Line:
+            return pin(Line(band.slope, jnp.where(lost, 0, arithmetic.up(gap))))
+
+        lower = tuple(line(band, middle - x) for band, x in zip(lines.lower, lows, strict=True))
+        upper = tuple(line(band, x - middle) for band, x in zip(lines.upper, highs, strict=True))
+        return cls(lower, upper), jnp.where(lost, jnp.nan, middle)
+
+    @property
+    def is_adjustable(self) -> bool:
+        return len(self.lower) > 1 or len(self.upper) > 1
+
+    @property
+    def spread(self) -> Array:
+        """Noise that covers the gap of either first line."""
+        return jnp.maximum(jnp.maximum(self.lower[0].gap, self.upper[0].gap), 0)
+
+    def largest(self) -> Line:
+        """The largest magnitudes of any slope and of any gap."""
+        parts = zip(*self.lower, *self.upper, strict=True)
+        return Line(*(reduce(jnp.maximum, map(jnp.abs, each)) for each in parts))
+
+    def footprint(self) -> Footprint:
+        return Scale(1, self.lower[0].slope.shape).footprint()
+
+    def start(self, rows: int) -> Mix:
+        zeros = jnp.zeros((*self.lower[0].slope.shape, rows), self.lower[0].slope.dtype)
+        return Mix(*(zeros if len(side) > 1 else None for side in (self.lower, self.upper)))
+
+    def clip(self, mix: Mix) -> Mix:
+        pairs = zip(mix, (self.lower, self.upper), strict=True)
+        return Mix(*(None if x is None else jnp.clip(x, 2 - len(side), 1) for x, side in pairs))
+
+    def chosen(self, rows: Array, mix: Mix) -> Line:
+        """For each coefficient, the line that bounds its term from above."""
+        lower, upper = _mixed(self.lower, mix.lower), _mixed(self.upper, mix.upper)
+        return Line(*(jnp.where(rows > 0, a, b) for a, b in zip(upper, lower, strict=True)))
+
+
+def _mixed(lines: tuple[Line, ...], share: Array | None) -> Line:
+    first, *others = (Line(x.slope[..., None], x.gap[..., None]) for x in lines)
+    if share is None:
+        return first
+    steps = [[b - a for a, b in zip(first, other, strict=True)] for other in others]
+    if len(steps) == 2:
+        steps = [[jnp.where(share >= 0, a, -b) for a, b in zip(*steps, strict=True)]]
+    return Line(*(a + share * step for a, step in zip(first, steps[0], strict=True)))

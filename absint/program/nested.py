@@ -1,0 +1,62 @@
+"""Kinds of operation that hold a program of their own."""
+
+from dataclasses import dataclass
+
+from absint.program.maps import Shape
+from absint.program.operations import Kind, Variable
+from absint.program.program import Program
+
+
+@dataclass(frozen=True)
+class Composite(Kind):
+    """Several operations that are bounded as one real function of the first operand.
+
+    The other operands don't depend on the box. The deployment still rounds each step of `body`.
+    """
+
+    body: Program
+
+    @property
+    def bodies(self) -> tuple[Program, ...]:
+        return (self.body,)
+
+
+@dataclass(frozen=True)
+class Chain(Composite):
+    """Each result depends on one element of the operand, along several paths."""
+
+
+@dataclass(frozen=True)
+class Softmax(Composite):
+    """The softmax along `axes`, or with `log` its logarithm."""
+
+    axes: Shape
+    log: bool
+    shifted: Variable
+    """x - max(x), which in real arithmetic is at most 0."""
+    total: Variable
+    """The sum of the exponentials of that, which in real arithmetic is at least 1."""
+
+
+@dataclass(frozen=True)
+class Loop(Kind):
+    """`lax.scan`, or with a `condition`, `lax.while_loop`. The engine runs it on boxes.
+
+    The operands, and the inputs of both programs, are `fixed` values, then `carried` ones, then
+    those that are scanned over.
+    """
+
+    body: Program
+    fixed: int
+    carried: int
+    length: int = 0
+    reverse: bool = False
+    condition: Program | None = None
+    unchanged: tuple[int, ...] = ()
+    """The carried values, counted from 0, that a compiler may find never to change."""
+
+    foldable = False
+
+    @property
+    def bodies(self) -> tuple[Program, ...]:
+        return (self.body,) if self.condition is None else (self.body, self.condition)

@@ -1,0 +1,1 @@
+"""What is to be proved: regions of inputs, and constraints on outputs."""

@@ -1,0 +1,150 @@
+"""One box and the clauses that must fail in it, as arrays; and the model that they are about."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from absint.domains import FPSound
+from absint.engine.analysis import Analysis
+from absint.numerics.arithmetic import OUTWARD
+from absint.numerics.box import Box
+from absint.program.maps import Scale
+from absint.properties.query import Clause, Constraint, rounded
+from absint.properties.specification import is_finite, weighted
+
+MOST_COEFFICIENTS = 2**24
+ROW_MULTIPLE = 4
+"""Properties with nearly as many constraints share a compilation."""
+
+
+class Spec(NamedTuple):
+    """Encloses the constraints rows · z + offsets ≤ 0, where z is the model's flat output."""
+
+    rows: Box
+    offsets: Box
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    outer: Box
+    """What a proof covers."""
+    inner: Box
+    """Where a counterexample may lie. Its ends may cross."""
+    clauses: tuple[Clause, ...]
+    """Their indices count the model's outputs."""
+    spec: Spec
+    members: Any
+    """A sparse matrix that says which constraints each clause has."""
+
+    @classmethod
+    def of(cls, outer: Box, inner: Box, clauses: tuple[Clause, ...], model: "Model") -> "Problem":
+        places = {x: at for at, x in enumerate(_distinct(clauses))}
+        count = max(math.ceil(len(places) / ROW_MULTIPLE), 1) * ROW_MULTIPLE
+        shape = count, model.analysis.program.outputs[0].size + 1
+        if math.prod(shape) > MOST_COEFFICIENTS:
+            raise ValueError(
+                f"The property has {len(places):,} constraints on {shape[1] - 1:,} values, past "
+                f"the limit of {MOST_COEFFICIENTS:,} coefficients. Split it into several."
+            )
+        entries = {(at, i): x for c, at in places.items() for i, x in (*c.terms, (-1, c.constant))}
+        ends = np.zeros((2, *shape), model.analysis.reported)
+        for end, direction in zip(ends, (-1, 1), strict=True) if entries else ():
+            end[tuple(zip(*entries, strict=True))] = rounded(
+                [*entries.values()], end.dtype, direction
+            )
+        pairs = {(at, places[x]) for at, clause in enumerate(clauses) for x in clause}
+        where = np.array(sorted(pairs), int).reshape(-1, 2).T
+        members = sparse.csr_array(
+            (np.ones(len(pairs), np.float32), tuple(where)), (len(clauses), count)
+        )
+        spec = Spec(Box(*ends[..., :-1]), Box(*ends[..., -1]))
+        return cls(outer, inner, clauses, spec, members)
+
+    @property
+    def constraints(self) -> list[Constraint]:
+        """In the order of the rows of `spec`, which may have more."""
+        return _distinct(self.clauses)
+
+    @property
+    def point(self) -> np.ndarray:
+        """The middle of `inner`. Where that has no number, an end of `outer`."""
+        lower, upper = self.inner.lower, self.inner.upper
+        with np.errstate(all="ignore"):
+            middle = (0.5 * lower.astype(np.float64) + 0.5 * upper).astype(lower.dtype)
+        middle = np.minimum(np.maximum(middle, lower), upper)
+        return np.where(lower <= upper, middle, self.outer.lower)
+
+    def refuted(self, lower: np.ndarray) -> np.ndarray:
+        """From lower bounds as (..., constraint), to which clauses fail, as (..., clause)."""
+        # Finite outputs give no constraint an infinite value, so such a bound is a fault.
+        return ((lower > 0) & (lower < np.inf)).astype(np.float32) @ self.members.T > 0
+
+    def certain(self, upper: np.ndarray) -> bool:
+        """Whether, given upper bounds on the constraints, some clause must hold."""
+        return bool(np.any(self.members @ (~(upper < 0)).astype(np.float32) == 0))
+
+    def is_met(self, z: np.ndarray) -> bool:
+        """Whether some clause holds, in exact arithmetic."""
+        if not np.isfinite(z).all():
+            return False
+        exact = list(map(Fraction, z.astype(np.float64).tolist()))
+        return any(all(x.holds(exact) for x in clause) for clause in self.clauses)
+
+
+def _distinct(clauses: tuple[Clause, ...]) -> list[Constraint]:
+    return list(dict.fromkeys(x for clause in clauses for x in clause))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A program from one box to one array, under a float-sound domain."""
+
+    analysis: Analysis
+    weights: list[Array]
+
+    def call(self, compiled: Callable[..., Any], *arrays: Any) -> Any:
+        return jax.device_get(self.analysis.call(compiled, self.weights, *arrays))
+
+
+def constraints_of(
+    analysis: Analysis, weights: list[Array], box: Box, spec: Spec
+) -> tuple[Any, Array, Any]:
+    """The node of the deployed constraints, whether all outputs are finite, and the input node."""
+    domain, outputs = analysis.domain, analysis.run([box, *weights])
+    assert isinstance(domain, FPSound)
+    value = domain.as_inner(weighted(analysis, outputs, spec.rows))
+    centre, radius = OUTWARD.split(analysis.enclose(spec.offsets))
+    inner = domain.rules.inner
+    value = inner.add_error(inner.affine([(Scale(1, centre.shape), value)], centre), radius)
+    return value, is_finite(analysis, outputs), outputs.each[analysis.program.inputs[0]].ideal
+
+
+class Undecided(Exception):
+    """The search can't go on. Has the reason."""
+
+
+class Clock:
+    """Raises `TimeoutError` from `check` once its time is up, or once it has been stopped."""
+
+    def __init__(self, seconds: float) -> None:
+        self.start = time.monotonic()
+        self.end = self.start + seconds
+
+    @property
+    def left(self) -> float:
+        return self.end - time.monotonic()
+
+    def stop(self) -> None:
+        self.end = -math.inf
+
+    def check(self) -> None:
+        if self.left <= 0:
+            raise TimeoutError

@@ -1,0 +1,209 @@
+"""The search itself, and the thread that lets a caller stop waiting for it."""
+
+import contextvars
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from absint.numerics.box import Box
+from absint.search.attack import Attack, Found
+from absint.search.confirmation import Execution, RealModel
+from absint.search.inputs import InputSplitting
+from absint.search.neurons import ReluSplitting
+from absint.search.problem import Clock, Model, Problem, Undecided
+
+T = TypeVar("T")
+
+FEW_INPUTS = 16
+"""Up to this many inputs, the box is split. With more, the ReLUs are."""
+LAST_ATTACKS = 8
+
+# Compiling can't be interrupted. It goes on here after a timeout, and the next search reuses it.
+_WORKER = ThreadPoolExecutor(1, "absint")
+
+
+class Answer(StrEnum):
+    """The words of VNN-COMP."""
+
+    UNSAT = "unsat"
+    """Proved: no input and no allowed evaluation is unsafe."""
+    SAT = "sat"
+    UNKNOWN = "unknown"
+    TIMEOUT = "timeout"
+
+
+@dataclass(frozen=True, eq=False)
+class Counterexample:
+    """An input of the model's own type, which was unsafe when it was executed."""
+
+    input: np.ndarray
+    output: np.ndarray
+    """Flat, as this machine computed it."""
+    in_every_evaluation: bool = False
+    """Whether it is proved unsafe in all that the deployment allows, and not only in that one."""
+    not_reproduced_by: tuple[str, ...] = ()
+    """The runtimes that were asked, and whose own rounding doesn't make it unsafe."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    answer: Answer
+    counterexample: Counterexample | None = None
+    reason: str = ""
+    subproblems: int = 0
+    checked: bool = False
+    """Whether the real model was run on the counterexample, or else on every region."""
+
+
+@dataclass(eq=False)
+class _Search:
+    model: Model
+    problems: Sequence[Problem]
+    clock: Clock
+    real: RealModel | None = None
+    checked: bool = False
+    counterexample: Counterexample | None = None
+    searches: list[InputSplitting | ReluSplitting] = field(default_factory=list)
+
+    def outcome(self, answer: Answer, reason: str = "") -> Outcome:
+        count = sum(search.subproblems for search in self.searches)
+        answer = answer if self.counterexample is None else Answer.SAT
+        return Outcome(answer, self.counterexample, reason, count, self.checked)
+
+    def run(self) -> Outcome:
+        attacks, reason = [Attack(self.model, x, self.clock) for x in self.problems], ""
+        try:
+            for attack in attacks:
+                attack.anywhere(np.arange(min(len(attack.problem.clauses), attack.batch)))
+            for region, attack in enumerate(attacks):
+                reason = self._decide(attack, f"region {region} of the property") or reason
+        except Found as found:
+            self.counterexample = Counterexample(*found.args)
+            problem, x = attack.problem, self.counterexample.input
+            bounds = self.splitting(problem).at_point(x)
+            where = f"the counterexample for region {attacks.index(attack)} of the property"
+            for execution in (executions := self._execute(problem, x, where)):
+                execution.check_bounds(bounds)
+            others = tuple(each.runtime.name for each in executions if not each.is_unsafe)
+            certain = problem.certain(bounds.upper) and bool(np.all(bounds.lower <= bounds.upper))
+            self.counterexample = replace(
+                self.counterexample,
+                in_every_evaluation=certain and not others,
+                not_reproduced_by=others,
+            )
+            self.checked = True
+            return self.outcome(Answer.SAT)
+        self.checked = True
+        return self.outcome(Answer.UNKNOWN if reason else Answer.UNSAT, reason)
+
+    def splitting(self, problem: Problem) -> InputSplitting | ReluSplitting:
+        self.clock.check()
+        kind = InputSplitting if problem.outer.lower.size <= FEW_INPUTS else ReluSplitting
+        self.searches.append(kind(self.model, problem, self.clock))
+        return self.searches[-1]
+
+    def _execute(self, problem: Problem, x: np.ndarray, where: str) -> list[Execution]:
+        self.clock.check()
+        return [] if self.real is None else self.real.execute(problem, x, where)
+
+    def _decide(self, attack: Attack, where: str) -> str:
+        """`_prove`, unless a real execution contradicts the bounds at its point, or the proof."""
+        problem, search = attack.problem, self.splitting(attack.problem)
+        if executions := self._execute(problem, problem.point, where):
+            bounds = search.at_point(problem.point)
+            for execution in executions:
+                execution.check_bounds(bounds)
+        if reason := self._prove(attack, search):
+            return reason
+        for execution in executions:
+            execution.check_safe()
+        return ""
+
+    def _prove(self, attack: Attack, search: InputSplitting | ReluSplitting) -> str:
+        """Why the problem isn't proved, or nothing if it is."""
+        problem = attack.problem
+
+        def check_point(x: np.ndarray) -> None:
+            attack.execute(x)
+            bounds = search.at_point(x)
+            if not np.isfinite(bounds.width).all():
+                raise Undecided("some evaluation may overflow or give NaN")
+            if not problem.refuted(bounds.lower).all():
+                raise Undecided(
+                    "rounding error alone blocks the proof: at one input, the bounds on it are "
+                    "wider than the margin, so no split can help"
+                )
+
+        try:
+            if not all(problem.clauses):
+                raise Undecided("every input is unsafe, but none of the model's type was confirmed")
+            search.prove(attack, check_point)
+        except Undecided as stop:
+            attack.anywhere(np.arange(len(problem.clauses)), LAST_ATTACKS)
+            return str(stop)
+        return ""
+
+
+def solve(
+    model: Model, problems: Sequence[Problem], clock: Clock, real: RealModel | None = None
+) -> Outcome:
+    """The `real` model runs in the search's thread, so that it can't overrun the clock either."""
+    search = _Search(model, problems, clock, real)
+    try:
+        return _in_worker(search.run, clock.left)
+    except TimeoutError:
+        return search.outcome(Answer.TIMEOUT)
+    finally:
+        clock.stop()
+
+
+def attack_only(model: Model, problem: Problem) -> Outcome:
+    try:
+        with np.errstate(all="ignore"):
+            Attack(model, problem, Clock(math.inf)).anywhere(np.arange(len(problem.clauses)), 2)
+    except Found as found:
+        return Outcome(Answer.SAT, Counterexample(*found.args))
+    return Outcome(Answer.UNKNOWN)
+
+
+def prepare(model: Model, problem: Problem) -> None:
+    """Compile all that a search may need, by running it on the input 0."""
+    zero = np.zeros_like(problem.outer.lower)
+    clock = Clock(math.inf)
+
+    def work() -> None:
+        point = replace(problem, outer=Box(zero, zero), inner=Box(zero, zero), clauses=())
+        Attack(model, point, clock).around(zero[None], np.zeros(1, int), 0.0)
+        _Search(model, [], clock).splitting(point).at_point(zero)
+
+    try:
+        _in_worker(work, math.inf)
+    finally:
+        clock.stop()
+
+
+def is_busy() -> bool:
+    """Whether a search that was given up is still compiling."""
+    return bool(wait([_WORKER.submit(int)], 0.05).not_done)
+
+
+def _in_worker(work: Callable[[], T], seconds: float) -> T:
+    # These settings belong to the caller's thread.
+    wide, precision = jax.enable_x64.value, jax.default_matmul_precision.value
+
+    def run() -> T:
+        with (
+            jax.enable_x64(wide),
+            jax.default_matmul_precision(precision),
+            np.errstate(all="ignore"),
+        ):
+            return work()
+
+    future = _WORKER.submit(contextvars.copy_context().run, run)
+    return future.result(max(seconds, 0) if seconds < 1e9 else None)

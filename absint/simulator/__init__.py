@@ -1,0 +1,1 @@
+"""The evaluations of a program that a deployment allows, run in NumPy."""

@@ -1,0 +1,104 @@
+"""The runtimes that are asked about a model, and how a report names them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from absint.engine.analysis import Analysis
+from absint.veto.promises import unkept_promise
+
+LONGEST_REASON = 300
+
+
+class VetoError(ValueError):
+    """A real execution of the model contradicts the bounds, so there is no verdict."""
+
+
+class Runtime(Protocol):
+    """A way to execute the model that owes nothing to absint's lowering."""
+
+    name: str
+    backend: Literal["cpu", "gpu"] | None
+    """Where it runs. None is JAX's default backend."""
+    likely_causes: str
+    """What to look into if it contradicts the bounds."""
+
+    def run(self, *arguments: np.ndarray) -> np.ndarray:
+        """The flat outputs in float64, as (point, output). Each argument is a stack of points."""
+
+
+class Unavailable(Exception):
+    """A runtime can't execute this model. Has the reason."""
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """The runtimes whose results must lie within the bounds of one analysis."""
+
+    runtimes: tuple[Runtime, ...]
+    not_asked: dict[str, str]
+    """For each runtime that is left out, why. One that fails is left out from then on."""
+
+    @classmethod
+    def of(cls, analysis: Analysis, runtimes: Sequence[Runtime]) -> "Panel":
+        deployment, dtypes = analysis.domain.covers, analysis.program.dtypes
+        not_asked = {}
+        for runtime in runtimes:
+            if deployment is None:
+                not_asked[runtime.name] = "real-arithmetic bounds promise nothing about it"
+            elif promise := unkept_promise(deployment, dtypes, runtime.backend):
+                not_asked[runtime.name] = (
+                    f"the deployment promises {promise}, which it may not give"
+                )
+        return cls(tuple(runtimes), not_asked)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The runtimes that have answered every time so far."""
+        return tuple(x.name for x in self.runtimes if x.name not in self.not_asked)
+
+    def ask(self, *arguments: np.ndarray) -> list[tuple[Runtime, np.ndarray]]:
+        """Each runtime's results. One that can't run the model contradicts nothing."""
+        results = []
+        for runtime in self.runtimes:
+            if runtime.name in self.not_asked:
+                continue
+            try:
+                results.append((runtime, runtime.run(*arguments)))
+            except Exception as error:  # The model and the runtime may raise anything.
+                said = f"it can't run the model: {type(error).__name__}: {error}"
+                said = str(error) if isinstance(error, Unavailable) else said
+                self.not_asked[runtime.name] = _one_line(said)
+        return results
+
+
+def vetoed(runtime: Runtime, where: str, finding: str) -> VetoError:
+    return VetoError(
+        f"No verdict: a real execution contradicts the bounds. In {where}, {runtime.name} "
+        f"{finding}. So the program that was analysed isn't the one that runs. Likely causes: "
+        f"{runtime.likely_causes}; a domain of your own that is unsound; or a fault in absint, "
+        "which we would like to hear of."
+    )
+
+
+def runtimes_text(runtimes: Sequence[str], not_asked: Mapping[str, str]) -> list[str]:
+    """The lines of a summary that say who could have vetoed it."""
+    lines = [f"Checked against real executions: {', '.join(runtimes)}."] if runtimes else []
+    for name, reason in not_asked.items():
+        lines.append(f"Not checked against {name}: {reason.rstrip('.')}.")
+    return lines
+
+
+def runtimes_json(runtimes: Sequence[str], not_asked: Mapping[str, str]) -> dict[str, Any]:
+    """The same as JSON data, or nothing for a result that has no record of it."""
+    if not runtimes and not not_asked:
+        return {}
+    return {"runtimes": list(runtimes), "not_asked": dict(not_asked)}
+
+
+def _one_line(text: str) -> str:
+    """An error may quote names from a user's file, which must not steer a terminal."""
+    text = "".join(x if x.isprintable() else repr(x)[1:-1] for x in " ".join(text.split()))
+    return text if len(text) <= LONGEST_REASON else f"{text[:LONGEST_REASON]}..."

@@ -1,0 +1,67 @@
+"""Run an ONNX file in onnxruntime's default session on the CPU."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from absint.frontends.files import read_bytes
+from absint.frontends.onnx.loading import MAX_MODEL_BYTES
+from absint.veto.panel import Unavailable
+
+_ONLY_FATAL_MESSAGES = 4
+
+
+class OnnxSession:
+    """The file as it was given, which is loaded when it is first asked."""
+
+    name = "onnxruntime"
+    backend: Literal["cpu", "gpu"] | None = "cpu"
+    likely_causes = (
+        "an optimisation of onnxruntime that changes what the graph means, which "
+        "`ORT_DISABLE_ALL` would avoid; an operator that it computes differently or less accurately"
+    )
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def run(self, *arguments: np.ndarray) -> np.ndarray:
+        declared = self._session.get_inputs()
+        stacks = {x.name: _as_declared(x, y) for x, y in zip(declared, arguments, strict=True)}
+        rows = []
+        for at in range(len(arguments[0])):
+            outputs = self._session.run(None, {name: x[at, ...] for name, x in stacks.items()})
+            rows.append(np.concatenate(outputs, axis=None, dtype=np.float64))
+        return np.array(rows)
+
+    @cached_property
+    def _session(self) -> Any:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise Unavailable("it isn't installed (pip install 'absint[onnxruntime]')") from None
+        # None of these options changes what is computed.
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _ONLY_FATAL_MESSAGES
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        model: str | bytes = str(self._path)
+        if self._path.suffix.lower() == ".gz":
+            model = read_bytes(self._path, MAX_MODEL_BYTES)
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path",
+                str(self._path.parent.resolve()),
+            )
+        # With its fallback, a failure would be printed on standard output.
+        return onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+
+
+def _as_declared(declared: Any, stack: np.ndarray) -> np.ndarray:
+    """Points in the type of an input, and with the leading axis that an example may lack."""
+    element = declared.type.removeprefix("tensor(").removesuffix(")")
+    dtype = helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(element.upper()))
+    stack = stack[:, None] if len(declared.shape) == stack.ndim else stack
+    return np.ascontiguousarray(stack, dtype)
