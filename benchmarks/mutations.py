@@ -121,8 +121,8 @@ MUTATIONS = {
     ),
     "the gaps of CROWN's lines": Mutation(
         "absint/linear/relaxation.py",
-        "arithmetic.add(arithmetic.scale(point, band.slope), band.offsets)",
-        "band.offsets.map(lambda end: end + centre * band.slope)",
+        "arithmetic.add(arithmetic.scale(point, relaxation.slope), relaxation.offsets)",
+        "relaxation.offsets.map(lambda end: end + centre * relaxation.slope)",
         "tests/domains/test_crown.py::test_the_gaps_of_a_bend_hold_in_exact_arithmetic",
     ),
     "the sum of CROWN's gaps": Mutation(

@@ -7,7 +7,7 @@ from typing import Literal
 from absint.domains.zonotope import Zonotope
 from absint.linear import graph
 from absint.linear.concretisation import tighten
-from absint.linear.graph import Node
+from absint.linear.graph import Vertex
 from absint.numerics.box import Box
 from absint.relaxations.function import Function
 
@@ -42,21 +42,21 @@ class Crown(Zonotope):
         options += ["intermediate='interval'"] * (self.intermediate == "interval")
         return type(self).__name__ + (f"({', '.join(options)})" if options else "")
 
-    def to_box(self, value: Node) -> Box:
+    def to_box(self, value: Vertex) -> Box:
         if self.intermediate == "interval" and not value.is_linear_in_ball:
             return value.box
         return self.final_box(value)
 
-    def final_box(self, value: Node) -> Box:
+    def final_box(self, value: Vertex) -> Box:
         return tighten(value, self, self.slope_steps)
 
-    def operand_box(self, function: Function, value: Node) -> Box:
+    def operand_box(self, function: Function, value: Vertex) -> Box:
         wanted = self._wanted(function, value)
         if wanted is None or self.intermediate == "interval":
             return self.to_box(value)
         return tighten(value, self, self.slope_steps, wanted)
 
-    def elementwise(self, function: Function, value: Node) -> Node:
+    def elementwise(self, function: Function, value: Vertex) -> Vertex:
         box = self.operand_box(function, value)
         lines = function.lines(box, self.arithmetic, spare=self.slope_steps > 0)
         image = function.image(box, self.arithmetic)

@@ -12,7 +12,7 @@ from absint.linear import graph
 from absint.linear.concretisation import tighten
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
-from absint.program.maps import Form, Weighted
+from absint.program.maps import BilinearMap, Weighted
 from absint.program.operations import Known, Movement
 from absint.relaxations.function import Function
 
@@ -21,10 +21,10 @@ from absint.relaxations.function import Function
 class _OfBall(Box):
     """A linear function of a ball, kept until a matrix product can use the dual norm."""
 
-    node: graph.Node
+    node: graph.Vertex
 
     @classmethod
-    def of(cls, node: graph.Node) -> "_OfBall":
+    def of(cls, node: graph.Vertex) -> "_OfBall":
         return cls(node.box.lower, node.box.upper, node=node)
 
 
@@ -91,5 +91,5 @@ class Interval(Domain[Box]):
     def elementwise(self, function: Function, value: Box) -> Box:
         return function.image(self.to_box(value), self.arithmetic)
 
-    def bilinear(self, form: Form, left: Box, right: Box) -> Box:
+    def bilinear(self, form: BilinearMap, left: Box, right: Box) -> Box:
         return form.image(self.to_box(left), self.to_box(right), self.arithmetic)

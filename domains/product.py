@@ -51,7 +51,7 @@ class Product(Domain[Parts]):
 
     @cached_property
     def _each(self) -> list[Domain]:
-        shared: dict[str, Any] = {"workspace": self.workspace, "sparing": self.sparing}
+        shared: dict[str, Any] = {"workspace": self.workspace, "skip_inactive": self.skip_inactive}
         shared |= {"arithmetic": self.arithmetic} if self.arithmetic.outward else {}
         return [replace(domain, **shared) for domain in self.components]
 
@@ -129,7 +129,7 @@ def _widest(domains: Sequence[Domain]) -> dict[str, Any]:
 
 
 def _is_linear(operation: Operation, operands: Sequence[Any]) -> bool:
-    if isinstance(operation.kind, operations.Product):
+    if isinstance(operation.kind, operations.Bilinear):
         return any(isinstance(x, Known) for x in operands)
     linear = operations.Add | operations.Cast | operations.Move | operations.Sum
     return isinstance(operation.kind, linear)

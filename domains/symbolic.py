@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract.domain import Domain, Terms
-from absint.numerics.arithmetic import OUTWARD, Arithmetic, pin
+from absint.numerics.arithmetic import OUTWARD, Arithmetic, materialise
 from absint.numerics.box import Box
 from absint.numerics.formats import format_of
 from absint.program.maps import LinearMap, Pattern, Scale, Shape
@@ -108,10 +108,10 @@ class FPSoundSymbolic(Domain[Expression]):
     def on_relu(self, operation: Operation, x: Expression) -> Expression:
         """Equation 9, with the new variable in [0, -λl]."""
         x = self._widened(x)
-        box = pin(self.to_box(x))
+        box = materialise(self.to_box(x))
         unstable = (box.lower < 0) & (box.upper > 0)
         slope = jnp.where(unstable, box.upper / jnp.where(unstable, box.width, 1), box.upper > 0)
-        slope = pin(slope)
+        slope = materialise(slope)
         blur = jnp.where(unstable, slope * OUTWARD.relative_error(6, slope.dtype), 0)
 
         def scaled(c: Coefficients) -> Coefficients:

@@ -8,7 +8,7 @@ from jax import Array
 from absint.contract.domain import Domain, Terms
 from absint.linear import graph
 from absint.linear.concretisation import tighten
-from absint.linear.graph import Node
+from absint.linear.graph import Vertex
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
 from absint.program.operations import Known, Movement
@@ -17,7 +17,7 @@ from absint.relaxations.table import RELU
 
 
 @dataclass(frozen=True, kw_only=True)
-class Zonotope(Domain[Node]):
+class Zonotope(Domain[Vertex]):
     """Each element is an affine function of noise symbols in [-1, 1], in real arithmetic.
 
     Far tighter than `Interval` on ordinary networks. No generator matrix is stored, so a symbol
@@ -27,34 +27,34 @@ class Zonotope(Domain[Node]):
 
     pays_own_rounding = True
 
-    def from_box(self, box: Box) -> Node:
+    def from_box(self, box: Box) -> Vertex:
         return graph.leaf(box, self.arithmetic)
 
-    def from_ball(self, ball: Ball) -> Node:
+    def from_ball(self, ball: Ball) -> Vertex:
         return graph.ball_leaf(ball, self.arithmetic)
 
-    def to_box(self, value: Node) -> Box:
+    def to_box(self, value: Vertex) -> Box:
         return tighten(value, self)
 
-    def operand_box(self, function: Function, value: Node) -> Box:
+    def operand_box(self, function: Function, value: Vertex) -> Box:
         wanted = self._wanted(function, value)
         return self.to_box(value) if wanted is None else tighten(value, self, 0, wanted)
 
-    def _wanted(self, function: Function, value: Node) -> Array | None:
+    def _wanted(self, function: Function, value: Vertex) -> Array | None:
         """The operands worth a backward pass, or None for all. A ReLU that is off needs none."""
-        return value.box.upper > 0 if self.sparing and function is RELU else None
+        return value.box.upper > 0 if self.skip_inactive and function is RELU else None
 
-    def affine(self, terms: Terms[Node], offset: Array | None) -> Node:
+    def affine(self, terms: Terms[Vertex], offset: Array | None) -> Vertex:
         return graph.combine(terms, offset, self.arithmetic)
 
-    def add_error(self, value: Node, radius: Array) -> Node:
+    def add_error(self, value: Vertex, radius: Array) -> Vertex:
         return graph.disturb(value, radius)
 
-    def move(self, movement: Movement, operands: Sequence[Node | Known]) -> Node:
+    def move(self, movement: Movement, operands: Sequence[Vertex | Known]) -> Vertex:
         return graph.move(movement, operands, self.arithmetic)
 
-    def enclosure(self, value: Node) -> Box:
+    def enclosure(self, value: Vertex) -> Box:
         return value.box
 
-    def refine(self, value: Node, box: Box) -> Node:
+    def refine(self, value: Vertex, box: Box) -> Vertex:
         return graph.restrict(value, box)

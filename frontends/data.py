@@ -26,7 +26,7 @@ NUMBER = re.compile(r"[+-]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity
 MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-class Examples(NamedTuple):
+class Dataset(NamedTuple):
     """Inputs, with one example along the first axis, and the class of each."""
 
     inputs: np.ndarray
@@ -38,7 +38,7 @@ class _Line(NamedTuple):
     text: str
 
 
-def read_examples(path: str | os.PathLike[str]) -> Examples:
+def read_examples(path: str | os.PathLike[str]) -> Dataset:
     """Read a CSV (perhaps gzipped) with the label first, or an .npz with `inputs` and `labels`.
 
     A CSV gives flat float64 inputs, and an .npz its own shape and type. Labels are int64. Raises
@@ -56,14 +56,14 @@ def read_examples(path: str | os.PathLike[str]) -> Examples:
         ) from error
 
 
-def _read_npz(path: Path, contents: bytes) -> Examples:
+def _read_npz(path: Path, contents: bytes) -> Dataset:
     remedy = "Write it with numpy.savez(path, inputs=..., labels=...), from arrays of numbers."
     try:
         with zipfile.ZipFile(io.BytesIO(contents)) as archive:
             size = sum(member.file_size for member in archive.infolist())
         with np.load(io.BytesIO(contents), allow_pickle=False) as stored:
             names = list(stored)
-            wanted = [name for name in Examples._fields if name in names and size <= MAX_BYTES]
+            wanted = [name for name in Dataset._fields if name in names and size <= MAX_BYTES]
             arrays = [np.asarray(stored[name]) for name in wanted]
     except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, RuntimeError, ValueError) as e:
         raise ValueError(f"{path} is damaged, is no .npz, or holds objects. {remedy}") from e
@@ -88,7 +88,7 @@ def _read_npz(path: Path, contents: bytes) -> Examples:
         raise _bad_input(f"{path}, inputs{index}", str(inputs[tuple(index)]))
     if not (valid := _is_label(labels.astype(np.float64))).all():
         raise _bad_label(f"{path}, labels[{valid.argmin()}]", str(labels[valid.argmin()]))
-    return Examples(inputs.astype(inputs.dtype.newbyteorder("=")), labels.astype(np.int64))
+    return Dataset(inputs.astype(inputs.dtype.newbyteorder("=")), labels.astype(np.int64))
 
 
 def _lines(path: Path, contents: bytes) -> list[_Line]:
@@ -107,7 +107,7 @@ def _lines(path: Path, contents: bytes) -> list[_Line]:
     return lines
 
 
-def _read_csv(path: Path, lines: list[_Line]) -> Examples:
+def _read_csv(path: Path, lines: list[_Line]) -> Dataset:
     separator, lines = _find_table(path, lines)
     width = len(_cells(lines[0], separator))
     decimal_comma = separator != "," and _uses_decimal_comma(lines, separator)
@@ -121,7 +121,7 @@ def _read_csv(path: Path, lines: list[_Line]) -> Examples:
             )
         rows.append(_parse(line, cells, decimal_comma))
     table = np.stack(rows)
-    return Examples(table[:, 1:], table[:, 0].astype(np.int64))
+    return Dataset(table[:, 1:], table[:, 0].astype(np.int64))
 
 
 def _cells(line: _Line, separator: str) -> list[str]:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from absint.engine.cache import cached_jit
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import format_of, is_float
-from absint.program.operations import Add, Move, Operation, Product, Sum, Variable
+from absint.program.operations import Add, Bilinear, Move, Operation, Sum, Variable
 from absint.program.program import Program, execute
 
 CANDIDATES = 16
@@ -40,7 +40,7 @@ def _is_sum(operation: Operation) -> bool:
     match operation.kind:
         case Add(signs):
             return len(signs) > 1 and is_float(operation.output.dtype)
-        case Product(_, precision):
+        case Bilinear(_, precision):
             return precision is not None and is_float(operation.output.dtype)
     return isinstance(operation.kind, Sum) and is_float(operation.output.dtype)
 
@@ -80,7 +80,7 @@ def _values_and_errors(
         if isinstance(kind, Sum):
             size = kind.total(*operands[:-1], jnp.abs(operands[-1]).astype(wide))
             sums[result] = size, kind.terms * unit
-        elif isinstance(kind, Product) and kind.precision is not None:
+        elif isinstance(kind, Bilinear) and kind.precision is not None:
             formats = deployment.product(kind.precision, result.dtype, result.dtype)
             units = kind.form.fan_in * deployment.unit(formats.accumulator)
             units += 2 * deployment.unit(formats.operand)

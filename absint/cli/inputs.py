@@ -13,7 +13,7 @@ import numpy as np
 from absint.batching.journal import digest, digest_of
 from absint.cli import options
 from absint.frontends import from_onnx
-from absint.frontends.data import Examples, read_examples
+from absint.frontends.data import Dataset, read_examples
 from absint.frontends.onnx import onnx_input_dtype
 from absint.frontends.onnx.function import OnnxFunction, stored_arrays
 
@@ -63,7 +63,7 @@ def add_data_arguments(parser: argparse.ArgumentParser, default_radius: float | 
     return group
 
 
-def load_examples(arguments: argparse.Namespace, model: OnnxFunction) -> Examples:
+def load_examples(arguments: argparse.Namespace, model: OnnxFunction) -> Dataset:
     """The examples, scaled and in the shape that the model takes."""
     inputs, labels = read_examples(arguments.data)
     inputs = _reshape(inputs, model.input_shape, arguments.data)
@@ -72,7 +72,7 @@ def load_examples(arguments: argparse.Namespace, model: OnnxFunction) -> Example
             inputs = np.divide(inputs, arguments.scale, dtype=np.float64)
     if arguments.clip is not None:
         _check_range(inputs, arguments)
-    return Examples(inputs, labels)
+    return Dataset(inputs, labels)
 
 
 def _check_range(inputs: np.ndarray, arguments: argparse.Namespace) -> None:

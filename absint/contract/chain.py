@@ -8,21 +8,28 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract import choices
-from absint.numerics.arithmetic import OUTWARD, PLAIN, Arithmetic, pin
+from absint.numerics.arithmetic import OUTWARD, PLAIN, Arithmetic, materialise
 from absint.numerics.box import Box
 from absint.program.operations import (
     Add,
+    Bilinear,
     Cast,
     Compare,
     Elementwise,
     Extremum,
     Operation,
-    Product,
     Role,
     Select,
 )
 from absint.program.program import Program
-from absint.relaxations.function import Band, Function, Lines, Pieces, between, unbounded_where
+from absint.relaxations.function import (
+    Function,
+    Lines,
+    ParallelRelaxation,
+    Pieces,
+    between,
+    unbounded_where,
+)
 
 PIECES = 16
 FOCUS = 3.0
@@ -58,9 +65,9 @@ class ChainFunction(Function):
         spans = between(self._knots(box))
         return jnp.broadcast_to(self._jet(spans, PLAIN).undefined, spans.lower.shape).any(0)
 
-    def band(self, box: Box, arithmetic: Arithmetic) -> Band:
-        band = self.pieces(box, arithmetic).band(arithmetic)
-        return band.or_flat(jnp.isfinite(box.width), self.image(box, arithmetic))
+    def parallel_relaxation(self, box: Box, arithmetic: Arithmetic) -> ParallelRelaxation:
+        relaxation = self.pieces(box, arithmetic).parallel_relaxation(arithmetic)
+        return relaxation.or_flat(jnp.isfinite(box.width), self.image(box, arithmetic))
 
     def lines(self, box: Box, arithmetic: Arithmetic, spare: bool = False) -> Lines:
         lines = self.finite_lines(box, arithmetic, spare)
@@ -73,10 +80,12 @@ class ChainFunction(Function):
             count, spans = len(knots), between(knots)
             # Knots and pieces go through the chain together, which halves the code to compile.
             both = spans.map(lambda end: jnp.concatenate([knots, end]))
-            jet = self._jet(pin(both), arithmetic)
+            jet = self._jet(materialise(both), arithmetic)
             assert jet.slopes is not None
-            value = pin(jet.value)
-            slopes = pin(jet.slopes.map(lambda x: jnp.broadcast_to(x, both.lower.shape)[count:]))
+            value = materialise(jet.value)
+            slopes = materialise(
+                jet.slopes.map(lambda x: jnp.broadcast_to(x, both.lower.shape)[count:])
+            )
             ends = value.map(lambda x: x[:count]), value.map(lambda x: x[count:])
             self._last = box, arithmetic, Pieces(knots, *ends, slopes)
         return self._last[2]
@@ -88,7 +97,7 @@ class ChainFunction(Function):
         for at in thresholds(self.body):
             jump = self.parameters[at]
             knots = insert(insert(knots, OUTWARD.down(jump.lower)), OUTWARD.up(jump.upper))
-        return pin(knots)
+        return materialise(knots)
 
     def _jet(self, box: Box, arithmetic: Arithmetic) -> Jet:
         one = jnp.ones((), box.lower.dtype)
@@ -126,7 +135,7 @@ def _focused_knots(box: Box, pieces: int) -> Array:
 
 
 def _bends(operation: Operation) -> bool:
-    if isinstance(operation.kind, Product):
+    if isinstance(operation.kind, Bilinear):
         return all(x.role == Role.VARYING for x in operation.inputs)
     return isinstance(operation.kind, Elementwise | Extremum)
 
@@ -144,7 +153,7 @@ def _step(arithmetic: Arithmetic, operation: Operation, *operands: Jet) -> list[
             value = reduce(arithmetic.add, (x.value if s > 0 else -x.value for s, x in pairs))
             terms = (x.slopes if s > 0 else -x.slopes for s, x in pairs if x.slopes)
             slopes = reduce(arithmetic.add, terms)
-        case Product():
+        case Bilinear():
             value = arithmetic.multiply(*values)
             others = zip(operands, reversed(values), strict=True)
             terms = (arithmetic.multiply(x.slopes, other) for x, other in others if x.slopes)
@@ -171,4 +180,4 @@ def _step(arithmetic: Arithmetic, operation: Operation, *operands: Jet) -> list[
             undefined = reduce(jnp.logical_or, taken, operands[0].undefined)
         case _:
             raise TypeError(f"`{operation.primitive}` can't be part of a chain.")
-    return [Jet(pin(value), pin(slopes), undefined)]
+    return [Jet(materialise(value), materialise(slopes), undefined)]

@@ -6,11 +6,11 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
-from absint.numerics.arithmetic import Arithmetic, pin, times
+from absint.numerics.arithmetic import Arithmetic, materialise, times
 from absint.numerics.box import Box, choose
 from absint.program.maps import Shape
 from absint.program.operations import Compare, Extremum
-from absint.relaxations.function import Band
+from absint.relaxations.function import ParallelRelaxation
 
 EMPTY = Box(jnp.inf, -jnp.inf)
 
@@ -59,8 +59,8 @@ def contenders(kind: Extremum, boxes: Sequence[Box]) -> list[Array]:
     return [x.upper >= best.lower if kind.sign > 0 else x.lower <= best.upper for x in boxes]
 
 
-def maximum_band(box: Box, axes: Shape, arithmetic: Arithmetic) -> Band:
-    """Weights w in [0, 1], and bounds on max(x) - Σ w·x. For max(x, 0) it is the band of a ReLU."""
+def relax_maximum(box: Box, axes: Shape, arithmetic: Arithmetic) -> ParallelRelaxation:
+    """Weights w in [0, 1], and bounds on max(x) - Σ w·x. For max(x, 0) this is a ReLU's chord."""
     lower, upper = box.lower, box.upper
     best = lower.max(axes, keepdims=True)
     leads = lower == best
@@ -71,7 +71,7 @@ def maximum_band(box: Box, axes: Shape, arithmetic: Arithmetic) -> Band:
     score = jnp.where(upper > rival, jnp.minimum(upper - rival, 2.0**60), 0)
     total = score.sum(axes, keepdims=True)
     weights = jnp.where(total > 0, score, leads) / jnp.where(total > 0, total, leaders)
-    weights = pin(jnp.minimum(weights, 1))
+    weights = materialise(jnp.minimum(weights, 1))
     # max(x) - Σ w·x is largest with one element at its upper end and the others at their lower.
     highest = (upper - times(weights, box.width)).max(axes) - times(weights, lower).sum(axes)
     # It is at least (1 - Σ w)·max(x). Each rounding above is relative to at most twice `size`.
@@ -83,4 +83,4 @@ def maximum_band(box: Box, axes: Shape, arithmetic: Arithmetic) -> Band:
     usable = jnp.isfinite(offsets.width) & jnp.isfinite(4 * size) & (miss < 0.25)
     image = Box(lower.max(axes), upper.max(axes))
     weights = jnp.where(jnp.expand_dims(usable, axes), weights, 0)
-    return Band(weights, pin(choose(usable, offsets, image)))
+    return ParallelRelaxation(weights, materialise(choose(usable, offsets, image)))

@@ -16,10 +16,11 @@ from absint.numerics.ball import Ball
 from absint.numerics.box import Box, choose
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FLOAT32, FLOAT64, format_of
-from absint.program.maps import Form, LinearMap, Scale, Shape, summing
+from absint.program.maps import BilinearMap, LinearMap, Scale, Shape, summing
 from absint.program.nested import Chain, Softmax
 from absint.program.operations import (
     Add,
+    Bilinear,
     Cast,
     Compare,
     Elementwise,
@@ -28,7 +29,6 @@ from absint.program.operations import (
     Move,
     Movement,
     Operation,
-    Product,
     Select,
     Sum,
 )
@@ -54,7 +54,7 @@ class Domain(ABC, Generic[V]):
     """Rounds outward under `FPSound`."""
     workspace: int = field(default=2**23, repr=False)
     """How many numbers a temporary array should hold at most. A memory limit may lower it."""
-    sparing: bool = field(default=False, repr=False)
+    skip_inactive: bool = field(default=False, repr=False)
     """Only the results are wanted, with no gradient. So the work may depend on the values."""
 
     pays_own_rounding: ClassVar[bool] = False
@@ -154,16 +154,16 @@ class Domain(ABC, Generic[V]):
     def elementwise(self, function: Function, value: V) -> V:
         """Apply a function, by default between two parallel lines."""
         box = self.operand_box(function, value)
-        band = function.band(box, self.arithmetic)
-        line = [(Scale(band.slope, box.lower.shape), value)]
-        return self.within(line, band.offsets, function.image(box, self.arithmetic))
+        relaxation = function.parallel_relaxation(box, self.arithmetic)
+        line = [(Scale(relaxation.slope, box.lower.shape), value)]
+        return self.within(line, relaxation.offsets, function.image(box, self.arithmetic))
 
     def within(self, terms: Terms[V], offsets: Box, image: Box) -> V:
         """Describe a value in `image` that differs from Σ linear(value) by one of `offsets`."""
         centre, radius = self.arithmetic.split(offsets)
         return self.refine(self.add_error(self.affine(terms, centre), radius), image)
 
-    def bilinear(self, form: Form, left: V, right: V) -> V:
+    def bilinear(self, form: BilinearMap, left: V, right: V) -> V:
         """Multiply two sets, by default with the tangent plane at their centres a and b.
 
         B(x, y) = B(x, b) + B(a, y) - B(a, b) + B(x - a, y - b).
@@ -197,7 +197,7 @@ class Domain(ABC, Generic[V]):
                 return self.affine(terms, offsets[0] if offsets else None)
             case Sum() as kind:
                 return self.affine([(kind.bind(operation, operands), operands[-1])], None)
-            case Product(form):
+            case Bilinear(form):
                 for side in (0, 1):
                     if _is_known(operands[1 - side]):
                         linear = form.bind(side, operands[1 - side].value)
@@ -249,11 +249,11 @@ class Domain(ABC, Generic[V]):
             full = [x.map(lambda end: jnp.broadcast_to(end, shape)) for x in boxes]
             box = Box(jnp.stack([x.lower for x in full]), jnp.stack([x.upper for x in full]))
         axes = (0,) if kind.axes is None else kind.axes
-        band = choices.maximum_band(box if kind.sign > 0 else -box, axes, self.arithmetic)
-        offsets = band.offsets if kind.sign > 0 else -band.offsets
+        relaxation = choices.relax_maximum(box if kind.sign > 0 else -box, axes, self.arithmetic)
+        offsets = relaxation.offsets if kind.sign > 0 else -relaxation.offsets
         if kind.axes is None:
-            return self._blend(list(band.slope), operands, offsets, image)
-        weighted = self.affine([(Scale(band.slope, box.lower.shape), operands[0])], None)
+            return self._blend(list(relaxation.slope), operands, offsets, image)
+        weighted = self.affine([(Scale(relaxation.slope, box.lower.shape), operands[0])], None)
         return self.within([(summing(box.lower.shape, axes), weighted)], offsets, image)
 
     def _blend(self, weights: list[Array], operands: Sequence[Any], offsets: Box, image: Box) -> V:

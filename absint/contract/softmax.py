@@ -5,12 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from absint.numerics.arithmetic import Arithmetic, pin
+from absint.numerics.arithmetic import Arithmetic, materialise
 from absint.numerics.box import Box
 from absint.program.maps import Scale, spreading, summing
 from absint.program.nested import Softmax
 from absint.program.products import Multiply
-from absint.relaxations.function import Band
+from absint.relaxations.function import ParallelRelaxation
 from absint.relaxations.table import EXP, LOG, RECIPROCAL
 
 NEGLIGIBLE = -60.0
@@ -25,7 +25,7 @@ def softmax(domain: Any, kind: Softmax, x: Any) -> Any:
     arithmetic, box = domain.arithmetic, domain.to_box(x)
     shape, axes = box.lower.shape, kind.axes
     top = box.upper.max(axes, keepdims=True)
-    shift = pin(jnp.where(jnp.isfinite(top), top, 0))
+    shift = materialise(jnp.where(jnp.isfinite(top), top, 0))
     shifted = arithmetic.add(box, Box(-shift, -shift))
     image, log_total = _images(kind, shifted, arithmetic)
     if not domain.relational:
@@ -47,8 +47,10 @@ def softmax(domain: Any, kind: Softmax, x: Any) -> Any:
     shares = domain.bilinear(Multiply((shape, shape), shape), terms, inverse)
     narrow = ~(live & ~(box.width < WIDEST_LINEAR)).any(axes, keepdims=True)
     zero = jnp.zeros_like(box.lower)
-    band = Band(zero + 1, Box(zero, zero)).or_flat(jnp.broadcast_to(narrow, shape), image)
-    return domain.within([(Scale(band.slope, shape), shares)], band.offsets, image)
+    relaxation = ParallelRelaxation(zero + 1, Box(zero, zero)).or_flat(
+        jnp.broadcast_to(narrow, shape), image
+    )
+    return domain.within([(Scale(relaxation.slope, shape), shares)], relaxation.offsets, image)
 
 
 def _images(kind: Softmax, shifted: Box, arithmetic: Arithmetic) -> tuple[Box, Box]:
@@ -57,13 +59,13 @@ def _images(kind: Softmax, shifted: Box, arithmetic: Arithmetic) -> tuple[Box, B
     def keep(x: Array) -> Array:
         return jnp.expand_dims(x, kind.axes)
 
-    terms = pin(EXP.image(shifted, arithmetic))
-    total = pin(summing(shifted.lower.shape, kind.axes).image(terms, arithmetic))
+    terms = materialise(EXP.image(shifted, arithmetic))
+    total = materialise(summing(shifted.lower.shape, kind.axes).image(terms, arithmetic))
     # A share is largest with its own term at the upper end and all others at the lower.
     swapped = Box(terms.upper, terms.lower)
     others = arithmetic.add(total.map(keep), -swapped)
     others = Box(jnp.maximum(others.lower, 0), others.upper)
-    inverse = pin(arithmetic.add(swapped, others))
+    inverse = materialise(arithmetic.add(swapped, others))
     least = RECIPROCAL.image(Box(inverse.upper, inverse.upper), arithmetic).lower
     most = RECIPROCAL.image(Box(inverse.lower, inverse.lower), arithmetic).upper
     # The reciprocal of a lower bound that isn't positive bounds nothing.

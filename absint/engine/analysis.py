@@ -27,7 +27,7 @@ class Outputs(NamedTuple):
     values: list[Any]
     """The domain's value for each output."""
     maybe_nan: Array
-    void: Array
+    undefined: Array
     """Whether the values say nothing at all. That sets `maybe_nan` too."""
     each: dict[Variable, Any]
     """The value, or the `Known`, of every variable."""
@@ -59,11 +59,11 @@ class Analysis:
 
         each.update(zip(self.program.inputs, loaded := list(map(self._load, inputs)), strict=True))
         values = self.program.walk(step, loaded)
-        maybe_nan = interpreter.void
+        maybe_nan = interpreter.undefined
         for at, value in enumerate(values):
             maybe_nan |= self.maybe_nan(value)
             values[at] = domain.from_known(value) if isinstance(value, Known) else value
-        return Outputs(values, maybe_nan, interpreter.void, each)
+        return Outputs(values, maybe_nan, interpreter.undefined, each)
 
     def maybe_nan(self, value: Any) -> Array:
         """Whether some element of a value or a `Known` may be NaN."""

@@ -11,13 +11,13 @@ from absint.program.maps import Shape, is_identity, kept_axes
 from absint.program.nested import Chain, Composite, Softmax
 from absint.program.operations import (
     Add,
+    Bilinear,
     Cast,
     Compare,
     Elementwise,
     Extremum,
     Move,
     Operation,
-    Product,
     Role,
     Select,
     Sum,
@@ -42,7 +42,7 @@ def _varying(operation: Operation) -> list[Variable]:
 
 
 def _is_product(operation: Operation) -> bool:
-    return isinstance(operation.kind, Product) and operation.kind.precision is None
+    return isinstance(operation.kind, Bilinear) and operation.kind.precision is None
 
 
 def _is_pointwise(operation: Operation) -> bool:

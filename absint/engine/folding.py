@@ -16,13 +16,13 @@ import numpy as np
 from absint.numerics.formats import is_float
 from absint.program.operations import (
     Add,
+    Bilinear,
     Cast,
     Compare,
     Elementwise,
     Extremum,
     Move,
     Operation,
-    Product,
     Role,
     Select,
     Sum,
@@ -114,9 +114,9 @@ class Folding:
                 return self._move(operation, inputs[kind.indices :]), False
             case Add():
                 return self._add(*inputs)
-            case Product(form) if form.fan_in == 1:
+            case Bilinear(form) if form.fan_in == 1:
                 return self._multiply(*inputs)
-            case Product():
+            case Bilinear():
                 return self._reduce("matrix product", inputs), False
             case Elementwise(function):
                 return _function(function, self[inputs[0]])

@@ -22,7 +22,7 @@ class Interpreter:
     def __init__(self, domain: Domain, working_dtype: Any) -> None:
         self.domain = domain
         self.working_dtype = working_dtype
-        self.void: Array = jnp.zeros((), bool)
+        self.undefined: Array = jnp.zeros((), bool)
         """Whether some operation so far may have had no result, or one that we can't follow."""
 
     def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
@@ -43,7 +43,7 @@ class Interpreter:
 
     def flag(self, undefined: Array | None) -> None:
         if undefined is not None:
-            self.void |= jnp.any(undefined)
+            self.undefined |= jnp.any(undefined)
 
     def _check_decision(self, operation: Operation, operands: Sequence[Known]) -> None:
         """Integers computed from floats are exact only if the deployment reads the same floats."""
@@ -73,10 +73,10 @@ class Interpreter:
             results = inner.run(program, values)
             like = (*carried, *program.outputs[loop.carried :])
             packed = map(inner._pack, results, like if program is loop.body else program.outputs)
-            return list(packed), inner.void
+            return list(packed), inner.undefined
 
         packed = list(map(self._pack, operands, loop.body.inputs))
-        results, self.void = iterate(loop, run, packed, self.void)
+        results, self.undefined = iterate(loop, run, packed, self.undefined)
         values = list(map(self._unpack, results))
         for at in loop.unchanged:
             values[at] = self._merge(values[at], operands[loop.fixed + at])

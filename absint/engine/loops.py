@@ -9,13 +9,13 @@ from absint.program.nested import Loop
 from absint.program.program import Program
 
 Run = Callable[[Program, Sequence[Any]], tuple[list[Any], Any]]
-"""From a program and its inputs to its outputs, and whether they are void."""
+"""From a program and its inputs to its outputs, and whether they may be undefined."""
 
 
-def iterate(loop: Loop, run: Run, operands: Sequence[Any], void: Any) -> tuple[list[Any], Any]:
-    """The results of the loop, and whether they are void."""
+def iterate(loop: Loop, run: Run, operands: Sequence[Any], undefined: Any) -> tuple[list[Any], Any]:
+    """The results of the loop, and whether they may be undefined."""
     fixed, scanned = operands[: loop.fixed], operands[loop.fixed + loop.carried :]
-    start = list(operands[loop.fixed : loop.fixed + loop.carried]), void
+    start = list(operands[loop.fixed : loop.fixed + loop.carried]), undefined
 
     def advance(state: Any, row: Any) -> tuple[Any, list[Any]]:
         results, spoiled = run(loop.body, [*fixed, *state[0], *row])

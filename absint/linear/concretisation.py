@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from absint.contract.domain import Domain
-from absint.linear.graph import Node
-from absint.linear.relaxation import Bend, Mix
+from absint.linear.graph import Vertex
+from absint.linear.relaxation import Alpha, LinearRelaxation
 from absint.linear.rows import Rows
-from absint.linear.substitution import Sweep, underflow
-from absint.numerics.arithmetic import pin
+from absint.linear.substitution import BackSubstitution, underflow
+from absint.numerics.arithmetic import materialise
 from absint.numerics.box import Box, choose
 from absint.relaxations.function import unbounded_where
 
@@ -27,7 +27,7 @@ SMALL_PASS = 2**17
 LEARNING_RATE = 0.5
 
 
-def tighten(node: Node, domain: Domain, steps: int = 0, wanted: Array | None = None) -> Box:
+def tighten(node: Vertex, domain: Domain, steps: int = 0, wanted: Array | None = None) -> Box:
     """The bounds of a backward pass, which the node remembers. `steps` of Adam tune its slopes.
 
     `wanted` marks those operands of a ReLU that may be on. The others may keep the bounds that they
@@ -45,17 +45,17 @@ def tighten(node: Node, domain: Domain, steps: int = 0, wanted: Array | None = N
         else:
             box = choose(wanted, box & _bounds(node, rows, domain, 0, wanted), node.box)
             if steps:
-                box = pin(box)
+                box = materialise(box)
                 box &= _bounds(node, rows, domain, steps, (box.lower < 0) & (box.upper > 0))
-        node.box, node.tight = pin(box), True
+        node.box, node.tight = materialise(box), True
     return node.box
 
 
-def bends_of(target: Node) -> dict[Node, Bend]:
+def bends_of(target: Vertex) -> dict[Vertex, LinearRelaxation]:
     return {x: x.bend for x in target.ancestors if x.bend is not None}
 
 
-def _bounds(target: Node, rows: Rows, domain: Domain, steps: int, wanted: Array | None) -> Box:
+def _bounds(target: Vertex, rows: Rows, domain: Domain, steps: int, wanted: Array | None) -> Box:
     """Without a bend the two sides of the centre are alike, and one row serves both."""
     dtype, bends = target.centre.dtype, bends_of(target)
     tuned = {node: bend for node, bend in bends.items() if steps and bend.is_adjustable}
@@ -68,23 +68,27 @@ def _bounds(target: Node, rows: Rows, domain: Domain, steps: int, wanted: Array 
         seed = rows.seed(chosen, dtype)
         seed = seed - rows.seed(chosen - rows.count, dtype) if bends else seed
 
-        def run(mixes: list[Mix]) -> Array:
-            return Sweep(target, rows, dict(zip(tuned, mixes, strict=True))).run({target: seed})
+        def run(mixes: list[Alpha]) -> Array:
+            return BackSubstitution(target, rows, dict(zip(tuned, mixes, strict=True))).run(
+                {target: seed}
+            )
 
         if not tuned:
             return run([])
 
-        def clip(mixes: list[Mix]) -> list[Mix]:
-            return list(map(Bend.clip, tuned.values(), mixes))
+        def clip(mixes: list[Alpha]) -> list[Alpha]:
+            return list(map(LinearRelaxation.clip, tuned.values(), mixes))
 
-        return run(least(run, [bend.start(len(chosen)) for bend in tuned.values()], clip, steps))
+        return run(minimise(run, [bend.start(len(chosen)) for bend in tuned.values()], clip, steps))
 
     if wanted is None:
         passes = partial(_all_rows, sweep, count, most)
     else:
         batch = min(most, count, ROWS_AT_ONCE)
         passes = partial(_some_rows, sweep, wanted.ravel(), target.centre.ravel(), count, batch)
-    totals = _one_at_a_time(passes) if domain.sparing and count * size > SMALL_PASS else passes()
+    totals = (
+        _one_at_a_time(passes) if domain.skip_inactive and count * size > SMALL_PASS else passes()
+    )
     totals = target.arithmetic.up(totals + underflow(target))
     above = rows.unpack(totals[..., : rows.count])
     below = rows.unpack(totals[..., rows.count : count]) if bends else above
@@ -127,7 +131,7 @@ def _some_rows(
     return lax.while_loop(lambda carry: carry[0].any(), step, start)[1]
 
 
-def least(
+def minimise(
     bound: Callable[[Any], Array],
     start: Any,
     clip: Callable[[Any], Any],
@@ -151,7 +155,7 @@ def least(
         gradient, each = jax.grad(total, has_aux=True)(parameters)
         by_row = each.reshape(-1, each.shape[-1]).sum(0)
         best = jax.tree.map(lambda a, b: jnp.where(by_row < lowest, a, b), parameters, best)
-        change, state = optimizer.update(pin(gradient), state)
+        change, state = optimizer.update(materialise(gradient), state)
         moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, change)
         moved = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), moved)
         return clip(moved), state, jnp.where(by_row < lowest, by_row, lowest), best

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract.domain import Terms
-from absint.linear.relaxation import Bend
-from absint.numerics.arithmetic import Arithmetic, pin
+from absint.linear.relaxation import LinearRelaxation
+from absint.numerics.arithmetic import Arithmetic, materialise
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
 from absint.numerics.formats import format_of
@@ -31,16 +31,16 @@ class BallNoise(NamedTuple):
 
 
 @dataclass(eq=False)
-class Node:
+class Vertex:
     """An array y with y - centre = Σ linear(x - x.centre) + e, where |e| ≤ `noise`.
 
     Each element of e is a noise symbol of its own, shared by everything computed from y. The centre
     is NaN where nothing finite is known, and that spreads to whatever depends on the element.
-    With a `Bend` for its one linear map, y is only bounded by that sum on each side.
+    With a `LinearRelaxation` for its one linear map, y is only bounded by that sum on each side.
     """
 
     centre: Array
-    parents: tuple[tuple[LinearMap | Bend, "Node"], ...]
+    parents: tuple[tuple[LinearMap | LinearRelaxation, "Vertex"], ...]
     noise: Array | None
     box: Box
     """Bounds by interval arithmetic from the nearest tight ones."""
@@ -52,7 +52,7 @@ class Node:
     which makes the bounds of a ReLU network those of the published methods."""
     independent: bool = False
     """Whether no two elements share a noise symbol."""
-    rearrange: Callable[[Callable[["Node"], Box]], Box] | None = None
+    rearrange: Callable[[Callable[["Vertex"], Box]], Box] | None = None
     """If this only copies elements: its box, from a way to bound its parents."""
     ball: BallNoise | None = None
     age: int = field(default_factory=lambda: next(_clock))
@@ -62,8 +62,8 @@ class Node:
         return self.centre.shape
 
     @property
-    def bend(self) -> Bend | None:
-        return next((step for step, _ in self.parents if isinstance(step, Bend)), None)
+    def bend(self) -> LinearRelaxation | None:
+        return next((step for step, _ in self.parents if isinstance(step, LinearRelaxation)), None)
 
     @property
     def is_linear_in_ball(self) -> bool:
@@ -73,10 +73,10 @@ class Node:
     def deviation(self) -> Array:
         """Bound |y - centre|. Zero where the centre is NaN, which no finite result depends on."""
         distance = self.arithmetic.distance(self.box, Box(self.centre, self.centre))
-        return pin(jnp.where(jnp.isnan(self.centre), 0, distance))
+        return materialise(jnp.where(jnp.isnan(self.centre), 0, distance))
 
     @cached_property
-    def ancestors(self) -> list["Node"]:
+    def ancestors(self) -> list["Vertex"]:
         """This node and all that it depends on, each before its parents."""
         seen, stack = {self}, [self]
         while stack:
@@ -93,27 +93,27 @@ def _finite(centre: Array, noise: Array | None, box: Box) -> tuple[Array, Array 
     if noise is None:
         return jnp.where(known, centre, jnp.nan), None
     known &= jnp.isfinite(noise)
-    return pin((jnp.where(known, centre, jnp.nan), jnp.where(known, noise, 0)))
+    return materialise((jnp.where(known, centre, jnp.nan), jnp.where(known, noise, 0)))
 
 
-def leaf(box: Box, arithmetic: Arithmetic) -> Node:
+def leaf(box: Box, arithmetic: Arithmetic) -> Vertex:
     middle, radius = arithmetic.split(box)
     centre, noise = _finite(middle, radius, box)
-    return Node(centre, (), noise, Box(box.lower, box.upper), arithmetic, True, independent=True)
+    return Vertex(centre, (), noise, Box(box.lower, box.upper), arithmetic, True, independent=True)
 
 
-def ball_leaf(ball: Ball, arithmetic: Arithmetic) -> Node:
+def ball_leaf(ball: Ball, arithmetic: Arithmetic) -> Vertex:
     middle, slack = arithmetic.split(ball.centre)
     box = Box(ball.lower, ball.upper)
     centre, noise = _finite(middle, arithmetic.distance(box, Box(middle, middle)), box)
     limit = BallNoise(ball.norm, ball.radius, jnp.where(jnp.isnan(centre), 0, slack))
-    return Node(centre, (), noise, box, arithmetic, True, ball=limit)
+    return Vertex(centre, (), noise, box, arithmetic, True, ball=limit)
 
 
-def bend(x: Node, lines: Lines, image: Box) -> Node:
+def bend(x: Vertex, lines: Lines, image: Box) -> Vertex:
     """The node f(x), for a function that lies between `lines` and within `image`."""
     arithmetic, noise = x.arithmetic, None
-    step, centre = Bend.around(lines, x.centre, arithmetic)
+    step, centre = LinearRelaxation.around(lines, x.centre, arithmetic)
     if arithmetic.outward:
         # A slope or a gap errs relative to the largest, or by underflow, in each backward step.
         largest, dtype = step.largest(), centre.dtype
@@ -122,10 +122,10 @@ def bend(x: Node, lines: Lines, image: Box) -> Node:
         lost = arithmetic.underflow(step.fan_out, dtype) * (1 + x.deviation)
         noise = arithmetic.up(size * arithmetic.relative_error(2 * step.fan_out, dtype) + lost, 3)
     centre, noise = _finite(jnp.where(jnp.isnan(x.centre), jnp.nan, centre), noise, image)
-    return Node(centre, ((step, x),), noise, image, arithmetic, x.tight, True, x.independent)
+    return Vertex(centre, ((step, x),), noise, image, arithmetic, x.tight, True, x.independent)
 
 
-def combine(terms: Terms[Node], offset: Array | None, arithmetic: Arithmetic) -> Node:
+def combine(terms: Terms[Vertex], offset: Array | None, arithmetic: Arithmetic) -> Vertex:
     """The node Σ linear(x) + offset."""
     parts = [linear(x.centre) for linear, x in terms]
     boxes = [linear.image(x.box, arithmetic) for linear, x in terms]
@@ -141,11 +141,11 @@ def combine(terms: Terms[Node], offset: Array | None, arithmetic: Arithmetic) ->
         if errors:
             # The pad's absolute part covers the underflow of the additions.
             noise = arithmetic.up(reduce(jnp.add, errors), len(errors) + 1)
-    box = pin(reduce(arithmetic.add, boxes))
+    box = materialise(reduce(arithmetic.add, boxes))
     centre, noise = _finite(centre, noise, box)
     (first, parent), alone = terms[0], len(terms) == 1
     copies = isinstance(first, Scale) or first.fan_in == 0
-    return Node(
+    return Vertex(
         centre,
         tuple(terms),
         noise,
@@ -157,22 +157,26 @@ def combine(terms: Terms[Node], offset: Array | None, arithmetic: Arithmetic) ->
     )
 
 
-def move(movement: Movement, operands: Sequence[Node | Known], arithmetic: Arithmetic) -> Node:
+def move(movement: Movement, operands: Sequence[Vertex | Known], arithmetic: Arithmetic) -> Vertex:
     """The node that copies elements of the operands, which is exact."""
 
-    def image(bound: Callable[[Node], Box]) -> Box:
-        return movement.image([bound(x) if isinstance(x, Node) else x.box for x in operands])
+    def image(bound: Callable[[Vertex], Box]) -> Box:
+        return movement.image([bound(x) if isinstance(x, Vertex) else x.box for x in operands])
 
-    parents = tuple((movement.part(at), x) for at, x in enumerate(operands) if isinstance(x, Node))
-    centre = movement(*(x.centre if isinstance(x, Node) else x.value for x in operands))
+    parents = tuple(
+        (movement.part(at), x) for at, x in enumerate(operands) if isinstance(x, Vertex)
+    )
+    centre = movement(*(x.centre if isinstance(x, Vertex) else x.value for x in operands))
     noise, copies, box = None, movement.kind.fan_out, image(lambda x: x.box)
     if arithmetic.outward and copies > 1:
         # A backward step adds up the coefficients of the copies.
-        spread = (x.deviation if isinstance(x, Node) else jnp.zeros_like(x.value) for x in operands)
+        spread = (
+            x.deviation if isinstance(x, Vertex) else jnp.zeros_like(x.value) for x in operands
+        )
         noise = arithmetic.up(movement(*spread) * arithmetic.relative_error(copies, centre.dtype))
     centre, noise = _finite(centre, noise, box)
     nodes = [x for _, x in parents]
-    return Node(
+    return Vertex(
         centre,
         parents,
         noise,
@@ -185,7 +189,7 @@ def move(movement: Movement, operands: Sequence[Node | Known], arithmetic: Arith
     )
 
 
-def _own_error(linear: LinearMap, x: Node) -> Array:
+def _own_error(linear: LinearMap, x: Vertex) -> Array:
     """Pay for computing the centre, and in advance for every backward step through `linear`.
 
     Rounding `rows · W` errs by at most γ·|rows|·|W|, and so moves a bound by at most
@@ -196,22 +200,22 @@ def _own_error(linear: LinearMap, x: Node) -> Array:
     return linear.rounding(jnp.abs(x.centre), x.arithmetic, backward)
 
 
-def disturb(x: Node, radius: Array) -> Node:
+def disturb(x: Vertex, radius: Array) -> Vertex:
     """The node x + e, where |e| ≤ `radius`."""
     box = x.arithmetic.widen(x.box, radius)
     centre, noise = _finite(x.centre, jnp.broadcast_to(radius, x.shape), box)
     parents = ((Scale(1, x.shape), x),)
-    return Node(centre, parents, noise, box, x.arithmetic, x.tight, x.meets_box, x.independent)
+    return Vertex(centre, parents, noise, box, x.arithmetic, x.tight, x.meets_box, x.independent)
 
 
-def restrict(x: Node, box: Box) -> Node:
+def restrict(x: Vertex, box: Box) -> Vertex:
     """The node x, known to lie in `box`. Elements with no finite relation start afresh from it."""
-    box = pin(x.box & box)
+    box = materialise(x.box & box)
     lost = jnp.isnan(x.centre)
     middle, radius = x.arithmetic.split(box)
     centre, noise = _finite(jnp.where(lost, middle, x.centre), jnp.where(lost, radius, 0), box)
     parents = ((Mask(~lost, x.centre.dtype), x),)
-    return Node(centre, parents, noise, box, x.arithmetic, x.tight, True, x.independent)
+    return Vertex(centre, parents, noise, box, x.arithmetic, x.tight, True, x.independent)
 
 
 class Mask(Scale):

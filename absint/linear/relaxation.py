@@ -7,10 +7,10 @@ from typing import ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from absint.numerics.arithmetic import Arithmetic, pin
+from absint.numerics.arithmetic import Arithmetic, materialise
 from absint.numerics.box import Box
-from absint.program.maps import Footprint, Scale
-from absint.relaxations.function import Band, Lines
+from absint.program.maps import ReceptiveField, Scale
+from absint.relaxations.function import Lines, ParallelRelaxation
 
 ROUNDINGS = 8
 """More than a slope or a gap meets when two lines are mixed and multiplied by a coefficient."""
@@ -23,7 +23,7 @@ class Line(NamedTuple):
     gap: Array
 
 
-class Mix(NamedTuple):
+class Alpha(NamedTuple):
     """For each element and row, how far to move from a side's first line to one of its others.
 
     The range is [0, 1] with one other line, and [-1, 1] with two. None stands for 0.
@@ -34,7 +34,7 @@ class Mix(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Bend:
+class LinearRelaxation:
     """Takes the place of a linear map. Any convex combination of a side's lines is valid."""
 
     lower: tuple[Line, ...]
@@ -42,23 +42,29 @@ class Bend:
     fan_out: ClassVar[int] = ROUNDINGS
 
     @classmethod
-    def around(cls, lines: Lines, centre: Array, arithmetic: Arithmetic) -> tuple["Bend", Array]:
+    def around(
+        cls, lines: Lines, centre: Array, arithmetic: Arithmetic
+    ) -> tuple["LinearRelaxation", Array]:
         """The lines relative to the operand's centre, and the result's centre, halfway up."""
         point = Box(centre, centre)
 
-        def height(band: Band) -> Box:
-            return arithmetic.add(arithmetic.scale(point, band.slope), band.offsets)
+        def height(relaxation: ParallelRelaxation) -> Box:
+            return arithmetic.add(arithmetic.scale(point, relaxation.slope), relaxation.offsets)
 
-        lows = [height(band).lower for band in lines.lower]
-        highs = [height(band).upper for band in lines.upper]
-        middle = pin(0.5 * lows[0] + 0.5 * highs[0])
+        lows = [height(relaxation).lower for relaxation in lines.lower]
+        highs = [height(relaxation).upper for relaxation in lines.upper]
+        middle = materialise(0.5 * lows[0] + 0.5 * highs[0])
         lost = ~reduce(jnp.logical_and, map(jnp.isfinite, (*lows, *highs)))
 
-        def line(band: Band, gap: Array) -> Line:
-            return pin(Line(band.slope, jnp.where(lost, 0, arithmetic.up(gap))))
+        def line(relaxation: ParallelRelaxation, gap: Array) -> Line:
+            return materialise(Line(relaxation.slope, jnp.where(lost, 0, arithmetic.up(gap))))
 
-        lower = tuple(line(band, middle - x) for band, x in zip(lines.lower, lows, strict=True))
-        upper = tuple(line(band, x - middle) for band, x in zip(lines.upper, highs, strict=True))
+        lower = tuple(
+            line(relaxation, middle - x) for relaxation, x in zip(lines.lower, lows, strict=True)
+        )
+        upper = tuple(
+            line(relaxation, x - middle) for relaxation, x in zip(lines.upper, highs, strict=True)
+        )
         return cls(lower, upper), jnp.where(lost, jnp.nan, middle)
 
     @property
@@ -75,18 +81,18 @@ class Bend:
         parts = zip(*self.lower, *self.upper, strict=True)
         return Line(*(reduce(jnp.maximum, map(jnp.abs, each)) for each in parts))
 
-    def footprint(self) -> Footprint:
-        return Scale(1, self.lower[0].slope.shape).footprint()
+    def receptive_field(self) -> ReceptiveField:
+        return Scale(1, self.lower[0].slope.shape).receptive_field()
 
-    def start(self, rows: int) -> Mix:
+    def start(self, rows: int) -> Alpha:
         zeros = jnp.zeros((*self.lower[0].slope.shape, rows), self.lower[0].slope.dtype)
-        return Mix(*(zeros if len(side) > 1 else None for side in (self.lower, self.upper)))
+        return Alpha(*(zeros if len(side) > 1 else None for side in (self.lower, self.upper)))
 
-    def clip(self, mix: Mix) -> Mix:
+    def clip(self, mix: Alpha) -> Alpha:
         pairs = zip(mix, (self.lower, self.upper), strict=True)
-        return Mix(*(None if x is None else jnp.clip(x, 2 - len(side), 1) for x, side in pairs))
+        return Alpha(*(None if x is None else jnp.clip(x, 2 - len(side), 1) for x, side in pairs))
 
-    def chosen(self, rows: Array, mix: Mix) -> Line:
+    def chosen(self, rows: Array, mix: Alpha) -> Line:
         """For each coefficient, the line that bounds its term from above."""
         lower, upper = _mixed(self.lower, mix.lower), _mixed(self.upper, mix.upper)
         return Line(*(jnp.where(rows > 0, a, b) for a, b in zip(upper, lower, strict=True)))

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.linear.graph import Node
-from absint.program.maps import Footprint, Shape, is_identity, same_index
+from absint.linear.graph import Vertex
+from absint.program.maps import ReceptiveField, Shape, is_identity, same_index
 
 LARGEST_WINDOW_MATRIX = 2**20
 
@@ -23,14 +23,14 @@ class Rows:
 
     shape: Shape
     periods: Shape
-    footprints: dict[Node, Footprint]
+    receptive_fields: dict[Vertex, ReceptiveField]
 
     @classmethod
-    def plan(cls, target: Node) -> "Rows":
+    def plan(cls, target: Vertex) -> "Rows":
         shape = target.shape
-        footprints = _trace_footprints(target)
-        periods = tuple(_period(axis, size, footprints) for axis, size in enumerate(shape))
-        return cls(shape, periods, footprints)
+        receptive_fields = _trace_receptive_fields(target)
+        periods = tuple(_period(axis, size, receptive_fields) for axis, size in enumerate(shape))
+        return cls(shape, periods, receptive_fields)
 
     @property
     def count(self) -> int:
@@ -44,9 +44,9 @@ class Rows:
         """The rows with the given indices, stacked on the last axis."""
         return (self._row_of_each()[..., None] == indices).astype(dtype)
 
-    def total(self, node: Node, coefficients: Array, weights: Array) -> Array:
+    def total(self, node: Vertex, coefficients: Array, weights: Array) -> Array:
         """Σ coefficients · weights over `node`, apart for each index of the shared axes."""
-        reads = [self.footprints[node][axis] for axis in self.shared]
+        reads = [self.receptive_fields[node][axis] for axis in self.shared]
         kept = [axis for axis, _ in reads]
         others = tuple(axis for axis in range(len(node.shape)) if axis not in kept)
         # As a product this is many times faster on the CPU than as a reduction.
@@ -60,9 +60,9 @@ class Rows:
                 total = jnp.moveaxis(total, 0, at)
         return total
 
-    def largest(self, node: Node, sizes: Array) -> Array:
+    def largest(self, node: Vertex, sizes: Array) -> Array:
         """Like `total`, with the maximum of non-negative numbers in place of the weighted sum."""
-        reads = [self.footprints[node][axis] for axis in self.shared]
+        reads = [self.receptive_fields[node][axis] for axis in self.shared]
         sizes = jnp.where(sizes < jnp.inf, sizes, jnp.inf)
         sizes = jnp.moveaxis(sizes, [axis for axis, _ in reads], range(len(reads)))
         sizes = sizes.max(range(len(reads), len(node.shape)), initial=0)
@@ -87,33 +87,33 @@ class Rows:
         return row
 
 
-def _trace_footprints(target: Node) -> dict[Node, Footprint]:
+def _trace_receptive_fields(target: Vertex) -> dict[Vertex, ReceptiveField]:
     long_axes = {axis: axis for axis, size in enumerate(target.shape) if size > 1}
-    footprints = {target: same_index(long_axes, target.shape)}
+    receptive_fields = {target: same_index(long_axes, target.shape)}
     for node in target.ancestors:
         for linear, parent in node.parents:
-            step = linear.footprint() if footprints[node] else {}
+            step = linear.receptive_field() if receptive_fields[node] else {}
             path = {
                 axis: (step[at][0], matrix @ step[at][1])
-                for axis, (at, matrix) in footprints[node].items()
+                for axis, (at, matrix) in receptive_fields[node].items()
                 if at in step
             }
-            if parent in footprints:
+            if parent in receptive_fields:
                 path = {
                     axis: (at, matrix + path[axis][1])
-                    for axis, (at, matrix) in footprints[parent].items()
+                    for axis, (at, matrix) in receptive_fields[parent].items()
                     if axis in path and path[axis][0] == at
                 }
-            footprints[parent] = path
-    return footprints
+            receptive_fields[parent] = path
+    return receptive_fields
 
 
-def _period(axis: int, size: int, footprints: dict[Node, Footprint]) -> int:
-    if any(axis not in footprint for footprint in footprints.values()):
+def _period(axis: int, size: int, receptive_fields: dict[Vertex, ReceptiveField]) -> int:
+    if any(axis not in receptive_field for receptive_field in receptive_fields.values()):
         return size
     period = 1
-    for footprint in footprints.values():
-        _, matrix = footprint[axis]
+    for receptive_field in receptive_fields.values():
+        _, matrix = receptive_field[axis]
         if not is_identity(matrix):
             if math.prod(matrix.shape) > LARGEST_WINDOW_MATRIX:
                 return size

@@ -8,10 +8,10 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array
 
-from absint.linear.graph import Node
-from absint.linear.relaxation import Bend, Mix
+from absint.linear.graph import Vertex
+from absint.linear.relaxation import Alpha, LinearRelaxation
 from absint.linear.rows import Rows
-from absint.numerics.arithmetic import pin, pin_with_gradient
+from absint.numerics.arithmetic import materialise, materialise_with_gradient
 from absint.numerics.formats import format_of
 from absint.program.maps import Scale
 
@@ -34,21 +34,21 @@ class _Path:
         return replace(self, weights=noise if self.weights is None else self.weights + noise)
 
 
-class Sweep:
+class BackSubstitution:
     """Bounds Σ seed · (node - centre) from above, over the seeded ancestors of `target`.
 
     A bend in `mixes` uses the given mix of its lines, and any other its first ones.
     """
 
-    def __init__(self, target: Node, rows: Rows, mixes: Mapping[Node, Mix]) -> None:
+    def __init__(self, target: Vertex, rows: Rows, mixes: Mapping[Vertex, Alpha]) -> None:
         self.target, self.rows, self.mixes = target, rows, mixes
         self.arithmetic = target.arithmetic
-        self.coefficients: dict[Node, Array] = {}
+        self.coefficients: dict[Vertex, Array] = {}
         """What arrived at each bend and each leaf."""
         self._totals: list[Array] = []
         self._signed: list[Array] = []
 
-    def run(self, seeds: Mapping[Node, Array]) -> Array:
+    def run(self, seeds: Mapping[Vertex, Array]) -> Array:
         """The bound for each row, and each index of the shared axes. It leaves out `underflow`."""
         arriving = defaultdict(list, {node: [_Path(rows)] for node, rows in seeds.items()})
         for node in self.target.ancestors:
@@ -68,20 +68,20 @@ class Sweep:
         ancestors = self.target.ancestors
         return max(node.centre.size for node in ancestors) + 4 * len(ancestors)
 
-    def _through(self, node: Node, path: _Path) -> list[tuple[Node, _Path]]:
+    def _through(self, node: Vertex, path: _Path) -> list[tuple[Vertex, _Path]]:
         if not node.parents:
             self._leaf(node, path)
             return []
         if node.noise is not None:
             path = path.charge(node.noise)
         first, parent = node.parents[0]
-        if isinstance(first, Bend):
+        if isinstance(first, LinearRelaxation):
             return [(parent, _Path(self._bend(node, first, path)))]
         if len(node.parents) != 1 or not isinstance(first, Scale):
             path = _Path(self._settle(node, path))
         return [(parent, self._pull(path, linear, parent)) for linear, parent in node.parents]
 
-    def _leaf(self, node: Node, path: _Path) -> None:
+    def _leaf(self, node: Vertex, path: _Path) -> None:
         assert node.noise is not None
         if node.ball is None:
             self.coefficients[node] = self._settle(node, path.charge(node.noise))
@@ -98,19 +98,19 @@ class Sweep:
         by_box = up(self.rows.total(node, size, node.noise), self._roundings)
         self._totals.append(jnp.minimum(by_ball, by_box))
 
-    def _bend(self, node: Node, bend: Bend, path: _Path) -> Array:
+    def _bend(self, node: Vertex, bend: LinearRelaxation, path: _Path) -> Array:
         mix = self.mixes.get(node)
         if mix is None:
             rows = self.coefficients[node] = self._settle(node, path.charge(bend.spread))
-            return rows * bend.chosen(rows, Mix(None, None)).slope
+            return rows * bend.chosen(rows, Alpha(None, None)).slope
         rows = self.coefficients[node] = self._settle(node, path)
         line = bend.chosen(rows, mix)
         # Gaps may cancel, so each is raised beforehand by its share of the total's rounding.
         gap = self.arithmetic.up(line.gap, self._roundings)
         self._signed.append(self.rows.total(node, jnp.abs(rows) * gap, jnp.ones_like(node.centre)))
-        return pin_with_gradient(rows * line.slope)
+        return materialise_with_gradient(rows * line.slope)
 
-    def _pull(self, path: _Path, linear: object, parent: Node) -> _Path:
+    def _pull(self, path: _Path, linear: object, parent: Vertex) -> _Path:
         if not isinstance(linear, Scale):
             return _Path(linear.pull_back(path.rows))  # type: ignore[attr-defined]
         if linear.is_sign and linear.factor == 1:
@@ -126,7 +126,7 @@ class Sweep:
             weights = lost if weights is None else weights + lost
         return _Path(path.rows, path.factor * factor, weights)
 
-    def _merge(self, node: Node, paths: list[_Path]) -> _Path:
+    def _merge(self, node: Vertex, paths: list[_Path]) -> _Path:
         if len(paths) == 1:
             return paths[0]
         if self.arithmetic.outward:
@@ -135,17 +135,17 @@ class Sweep:
             paths = [path.charge(error) for path in paths]
         # Each use of the sum must see the same one, but XLA may fuse a product into only some.
         total = reduce(jnp.add, (self._settle(node, path) for path in paths))
-        return _Path(pin_with_gradient(total))
+        return _Path(materialise_with_gradient(total))
 
-    def _settle(self, node: Node, path: _Path) -> Array:
+    def _settle(self, node: Vertex, path: _Path) -> Array:
         """Count the path's noise and return its coefficients."""
         if path.weights is not None:
-            weights = pin(self.arithmetic.up(path.weights, 8))
+            weights = materialise(self.arithmetic.up(path.weights, 8))
             self._totals.append(self.rows.total(node, jnp.abs(path.rows), weights))
-        return path.rows if path.factor is None else path.rows * pin(path.factor)[..., None]
+        return path.rows if path.factor is None else path.rows * materialise(path.factor)[..., None]
 
 
-def underflow(target: Node) -> Array:
+def underflow(target: Vertex) -> Array:
     """Bound what underflow costs a sweep, in the coefficients and in the totals over them."""
     dtype, arithmetic = target.centre.dtype, target.arithmetic
     total = jnp.zeros((), dtype)

@@ -30,7 +30,7 @@ def larger(a: Any, b: Any) -> Array:
 
 
 @jax.jit
-def pin(tree: T) -> T:
+def materialise(tree: T) -> T:
     """Compute each float array once. XLA would otherwise recompute it for each consumer, perhaps
     with other roundings, and compile as many copies of all that leads up to it.
 
@@ -51,10 +51,10 @@ def _once(x: Array) -> Array:
 _once.defjvp(lambda xs, dxs: (_once(xs[0]), dxs[0]))
 
 
-def pin_with_gradient(x: Array) -> Array:
-    """`pin`, for an array whose gradient should be computed only once too."""
+def materialise_with_gradient(x: Array) -> Array:
+    """`materialise`, for an array whose gradient should be computed only once too."""
     if jax.default_backend() != "cpu":
-        return pin(x)
+        return materialise(x)
     return x / lax.stop_gradient(jnp.maximum(-jnp.abs(x), 1))
 
 
@@ -125,7 +125,7 @@ class Arithmetic:
     def split(self, box: Box) -> tuple[Array, Array]:
         """A finite centre and a radius that cover `box`."""
         centre = 0.5 * box.lower + 0.5 * box.upper
-        centre = pin(jnp.where(jnp.isfinite(centre), centre, 0))
+        centre = materialise(jnp.where(jnp.isfinite(centre), centre, 0))
         return centre, self.distance(box, Box(centre, centre))
 
 

@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.numerics.arithmetic import pin, pin_with_gradient
-from absint.program.maps import Footprint, Form, Shape, same_index, window_reads
+from absint.numerics.arithmetic import materialise, materialise_with_gradient
+from absint.program.maps import BilinearMap, ReceptiveField, Shape, same_index, window_reads
 
 
 @dataclass(frozen=True)
-class Convolution(Form):
+class Convolution(BilinearMap):
     """`lax.conv_general_dilated`, with the same parameters."""
 
     operands: tuple[Shape, Shape]
@@ -63,7 +63,7 @@ class Convolution(Form):
         )
         order = [last[at] for at in np.argsort(self.layout.out_spec)]
         # Fused into what follows, the transposition would keep all that from being vectorised.
-        return result if order == sorted(order) else pin(result.transpose(order))
+        return result if order == sorted(order) else materialise(result.transpose(order))
 
     def by_products(self, left: Array, right: Array) -> Array:
         """The convolution, without a convolution primitive."""
@@ -77,7 +77,7 @@ class Convolution(Form):
             transpose = jax.linear_transpose(lambda k: self.by_products(other, k), like)
             return jax.vmap(transpose, -1, -1)(rows)[0]
         # Each consumer would otherwise repeat the shifted additions, without vector instructions.
-        return pin_with_gradient(self._to_input(other, rows))
+        return materialise_with_gradient(self._to_input(other, rows))
 
     def _to_input(self, weights: Array, rows: Array) -> Array:
         """The transpose with respect to the input, in operations that JAX can transpose again."""
@@ -106,7 +106,7 @@ class Convolution(Form):
         spread = spread.reshape(*self._sizes(0), count)
         return spread.transpose(*np.argsort(self.layout.lhs_spec), rank + 2)
 
-    def footprint(self, side: int) -> Footprint:
+    def receptive_field(self, side: int) -> ReceptiveField:
         source, kernel, result = self.layout
         if side == 1:
             return same_index({result[1]: kernel[0]}, self.target)

@@ -17,18 +17,18 @@ from absint.numerics.box import Box
 
 Shape = tuple[int, ...]
 
-Footprint = dict[int, tuple[int, Any]]
+ReceptiveField = dict[int, tuple[int, Any]]
 """For an axis of the result: an axis of the operand, and a sparse matrix whose entry (i, j) is
 zero if results at index i don't read operands at index j. An axis left out may read anything."""
 
 
-def same_index(pairs: dict[int, int], target: Shape) -> Footprint:
-    """The footprint in which each listed axis of the result reads its own index only."""
+def same_index(pairs: dict[int, int], target: Shape) -> ReceptiveField:
+    """The receptive field in which each listed axis of the result reads its own index only."""
     return {a: (b, sparse.eye_array(target[a], dtype=bool, format="csr")) for a, b in pairs.items()}
 
 
 def is_identity(matrix: Any) -> bool:
-    """Whether a footprint's matrix says that each index reads itself only."""
+    """Whether a receptive field's matrix says that each index reads itself only."""
     rows, columns = matrix.nonzero()
     return matrix.shape == (len(rows), len(rows)) and bool(np.all(rows == columns))
 
@@ -70,7 +70,7 @@ class LinearMap(ABC):
         transpose = jax.linear_transpose(self, jax.ShapeDtypeStruct(self.source, rows.dtype))
         return jax.vmap(transpose, -1, -1)(rows)[0]
 
-    def footprint(self) -> Footprint:
+    def receptive_field(self) -> ReceptiveField:
         return {}
 
     def rounding(self, magnitude: Array, arithmetic: Arithmetic, spread: Any = 0.0) -> Array:
@@ -115,7 +115,7 @@ class Scale(LinearMap):
     def pull_back(self, rows: Array) -> Array:
         return rows * jnp.asarray(self.factor, rows.dtype)[..., None]
 
-    def footprint(self) -> Footprint:
+    def receptive_field(self) -> ReceptiveField:
         return same_index({axis: axis for axis in range(len(self.target))}, self.target)
 
     def image(self, box: Box, arithmetic: Arithmetic) -> Box:
@@ -133,7 +133,7 @@ class Pattern(LinearMap):
     target: Shape
     fan_in: int
     fan_out: int
-    reads: Callable[[], Footprint] = dict
+    reads: Callable[[], ReceptiveField] = dict
     is_reshape: bool = False
 
     def __call__(self, x: Array) -> Array:
@@ -147,7 +147,7 @@ class Pattern(LinearMap):
             return rows.reshape(*self.source, rows.shape[-1])
         return super().pull_back(rows)
 
-    def footprint(self) -> Footprint:
+    def receptive_field(self) -> ReceptiveField:
         return self.reads()
 
     def image(self, box: Box, arithmetic: Arithmetic) -> Box:
@@ -184,7 +184,7 @@ def spreading(target: Shape, axes: Shape) -> Pattern:
     return Pattern(spread, total.target, target, 0, total.fan_in, lambda: same_index(kept, target))
 
 
-class Form(ABC):
+class BilinearMap(ABC):
     """A bilinear map: each result is a sum of `fan_in` products of one element of each operand."""
 
     operands: tuple[Shape, Shape]
@@ -206,7 +206,7 @@ class Form(ABC):
         """`LinearMap.pull_back` for operand `side`, with the other operand fixed."""
 
     @abstractmethod
-    def footprint(self, side: int) -> Footprint: ...
+    def receptive_field(self, side: int) -> ReceptiveField: ...
 
     def bind(self, side: int, other: Array) -> LinearMap:
         """The linear map of operand `side`, with the other operand fixed."""
@@ -224,7 +224,7 @@ class Form(ABC):
 class Weighted(LinearMap):
     """A bilinear form with known weights for one operand."""
 
-    form: Form
+    form: BilinearMap
     side: int
     weights: Array
     source: Shape
@@ -241,5 +241,5 @@ class Weighted(LinearMap):
     def pull_back(self, rows: Array) -> Array:
         return self.form.pull_back(self.side, self.weights, rows)
 
-    def footprint(self) -> Footprint:
-        return self.form.footprint(self.side)
+    def receptive_field(self) -> ReceptiveField:
+        return self.form.receptive_field(self.side)

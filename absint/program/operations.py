@@ -15,7 +15,7 @@ from absint.numerics.box import Box
 from absint.numerics.conversion import convert, unflush
 from absint.numerics.deployment import Precision
 from absint.numerics.formats import format_of, is_float
-from absint.program.maps import Footprint, Form, LinearMap, Pattern, Shape
+from absint.program.maps import BilinearMap, LinearMap, Pattern, ReceptiveField, Shape
 from absint.relaxations.function import Function
 
 
@@ -97,8 +97,8 @@ class Move(Kind):
     fan_out: int = 1
     """How many copies of one element there can be."""
     indices: int = 0
-    reads: Callable[[int], Footprint] | None = field(default=None, compare=False)
-    """The footprint for each data operand."""
+    reads: Callable[[int], ReceptiveField] | None = field(default=None, compare=False)
+    """The receptive field for each data operand."""
     is_reshape: bool = False
 
     def bind(self, operation: "Operation", operands: Sequence[Any]) -> "Movement":
@@ -150,7 +150,7 @@ class Sum(Kind):
     total: Callable[..., Array]
     terms: int
     fan_out: int
-    reads: Callable[[], Footprint] = field(default=dict, compare=False)
+    reads: Callable[[], ReceptiveField] = field(default=dict, compare=False)
     indices: int = 0
     """That many operands come before the data and say what to add."""
     axes: Shape | None = None
@@ -164,10 +164,10 @@ class Sum(Kind):
 
 
 @dataclass(frozen=True)
-class Product(Kind):
+class Bilinear(Kind):
     """A bilinear form of two operands. `precision` is None for the elementwise product."""
 
-    form: Form
+    form: BilinearMap
     precision: Precision | None = None
 
 

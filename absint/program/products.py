@@ -8,11 +8,11 @@ from jax import Array, lax
 
 from absint.numerics.arithmetic import Arithmetic, times
 from absint.numerics.box import Box
-from absint.program.maps import Footprint, Form, LinearMap, Scale, Shape, same_index
+from absint.program.maps import BilinearMap, LinearMap, ReceptiveField, Scale, Shape, same_index
 
 
 @dataclass(frozen=True)
-class Multiply(Form):
+class Multiply(BilinearMap):
     """The elementwise product. Only an operand that is known may be smaller than the result."""
 
     operands: tuple[Shape, Shape]
@@ -31,8 +31,8 @@ class Multiply(Form):
     def pull_back(self, side: int, other: Array, rows: Array) -> Array:
         return self.bind(side, other).pull_back(rows)
 
-    def footprint(self, side: int) -> Footprint:
-        return Scale(1, self.target).footprint()
+    def receptive_field(self, side: int) -> ReceptiveField:
+        return Scale(1, self.target).receptive_field()
 
     def bind(self, side: int, other: Array) -> LinearMap:
         return Scale(other, self.target)
@@ -42,7 +42,7 @@ class Multiply(Form):
 
 
 @dataclass(frozen=True)
-class Dot(Form):
+class Dot(BilinearMap):
     """`lax.dot_general`, with the same `contracting` and `batch` axes."""
 
     operands: tuple[Shape, Shape]
@@ -72,7 +72,7 @@ class Dot(Form):
         order.append(len(mine) + len(partner))
         return jnp.transpose(pulled, [order.index(axis) for axis in range(len(order))])
 
-    def footprint(self, side: int) -> Footprint:
+    def receptive_field(self, side: int) -> ReceptiveField:
         return same_index({at: axis for axis, at in self._result_axes(side).items()}, self.target)
 
     def _free(self, side: int) -> Shape:

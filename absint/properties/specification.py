@@ -58,7 +58,7 @@ def bound_logits(analysis: Analysis, outputs: Outputs, label: Array) -> LogitBou
     leads = analysis.domain.final_box(weighted(analysis, outputs, rows))
     logits = analysis.domain.enclosure(outputs.values[0]).map(jnp.ravel)
     finite = ~outputs.maybe_nan & _is_bounded(logits)
-    valid = ~outputs.void & are_ordered(analysis, [logits, leads])
+    valid = ~outputs.undefined & are_ordered(analysis, [logits, leads])
     valid &= operands_are_ordered(analysis, outputs)
     lower = jnp.minimum(leads.lower, leads.upper)
     # Finite logits have no infinite difference.

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from absint.numerics.allowances import Allowance
-from absint.numerics.arithmetic import Arithmetic, pin, times
+from absint.numerics.arithmetic import Arithmetic, materialise, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat, format_of
-from absint.relaxations.function import Function, Kink, unbounded_where
+from absint.relaxations.function import Function, PiecewiseLinear, unbounded_where
 
-ABS = Kink("abs", -1)
+ABS = PiecewiseLinear("abs", -1)
 LARGEST_EXPONENT = 64
 """Of a `Power`."""
 
@@ -44,7 +44,7 @@ class Elementary(Function):
 
     def at(self, x: Array, arithmetic: Arithmetic) -> Box:
         """Bound the real function at points."""
-        y = pin(self.evaluate(x))
+        y = materialise(self.evaluate(x))
         if not arithmetic.outward:
             return Box(y, y)
         working = format_of(y.dtype)
@@ -137,7 +137,7 @@ class Wave(Elementary):
     def unclipped(self, box: Box, arithmetic: Arithmetic) -> Box:
         finite = jnp.isfinite(box.width)
         low, high = (jnp.where(finite, x, 0) for x in (box.lower, box.upper))
-        knots = pin(jnp.stack([low, jnp.clip(0.5 * low + 0.5 * high, low, high), high]))
+        knots = materialise(jnp.stack([low, jnp.clip(0.5 * low + 0.5 * high, low, high), high]))
         values = self.at(knots, arithmetic)
         tilt = self.at_slope(knots)
         # A piece shorter than π holds at most one extremum, where the derivative changes sign.

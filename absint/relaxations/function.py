@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from absint.numerics.arithmetic import Arithmetic, pin, times
+from absint.numerics.arithmetic import Arithmetic, materialise, times
 from absint.numerics.box import UNBOUNDED, Box, choose
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat, format_of
@@ -21,26 +21,28 @@ LINE_PIECES = 32
 
 
 @dataclass(frozen=True)
-class Band:
+class ParallelRelaxation:
     """f(x) - slope · x lies in `offsets` for every x of a box. The slope is finite."""
 
     slope: Array
     offsets: Box
 
-    def or_flat(self, usable: Array, image: Box) -> "Band":
+    def or_flat(self, usable: Array, image: Box) -> "ParallelRelaxation":
         """Horizontal lines around `image` wherever these aren't usable or finite."""
         usable &= jnp.isfinite(self.offsets.upper - self.offsets.lower)
-        return Band(jnp.where(usable, self.slope, 0), choose(usable, self.offsets, image))
+        return ParallelRelaxation(
+            jnp.where(usable, self.slope, 0), choose(usable, self.offsets, image)
+        )
 
 
 class Lines(NamedTuple):
-    """Bands of which only the lower, or the upper, offset counts. The first is the usual one."""
+    """Relaxations of which only the lower line, or the upper, counts. The first is the usual."""
 
-    lower: list[Band]
-    upper: list[Band]
+    lower: list[ParallelRelaxation]
+    upper: list[ParallelRelaxation]
 
     def or_flat(self, usable: Array, image: Box) -> "Lines":
-        return Lines(*([band.or_flat(usable, image) for band in side] for side in self))
+        return Lines(*([relaxation.or_flat(usable, image) for relaxation in side] for side in self))
 
 
 @dataclass(frozen=True)
@@ -65,27 +67,29 @@ class Pieces:
         quarter = arithmetic.up(0.25 * jnp.abs(tilt.upper) + 0.25 * jnp.abs(tilt.lower), 3)
         steepest = jnp.maximum(jnp.minimum(jnp.minimum(tilt.upper, -tilt.lower), quarter), 0)
         overshoot = arithmetic.up(times(arithmetic.up(spans.width), steepest))
-        each = pin(arithmetic.widen(ends, overshoot) & direct)
+        each = materialise(arithmetic.widen(ends, overshoot) & direct)
         return Box(each.lower.min(0), each.upper.max(0))
 
-    def band(self, arithmetic: Arithmetic) -> Band:
+    def parallel_relaxation(self, arithmetic: Arithmetic) -> ParallelRelaxation:
         width = self.knots[-1] - self.knots[0]
         rise = self.at_knots.upper[-1] - self.at_knots.upper[0]
-        return self._band_near(_quotient(rise, width), arithmetic)
+        return self._relaxation_near(_quotient(rise, width), arithmetic)
 
     def lines(self, arithmetic: Arithmetic, spare: bool) -> Lines:
         """The lines that are closest in the middle, and with `spare` also toward each end."""
         shares = (0.5, 0.85, 0.15) if spare else (0.5,)
         slopes = [self._supporting(side, share) for side in (1, -1) for share in shares]
-        stacked = jax.vmap(lambda x: vars(self._band_near(x, arithmetic)))(jnp.stack(slopes))
-        bands = [Band(**jax.tree.map(itemgetter(at), stacked)) for at in range(len(slopes))]
-        return Lines(bands[: len(shares)], bands[len(shares) :])
+        stacked = jax.vmap(lambda x: vars(self._relaxation_near(x, arithmetic)))(jnp.stack(slopes))
+        relaxations = [
+            ParallelRelaxation(**jax.tree.map(itemgetter(at), stacked)) for at in range(len(slopes))
+        ]
+        return Lines(relaxations[: len(shares)], relaxations[len(shares) :])
 
-    def _band_near(self, slope: Array, arithmetic: Arithmetic) -> Band:
+    def _relaxation_near(self, slope: Array, arithmetic: Arithmetic) -> ParallelRelaxation:
         # Over a narrow box a quotient is rounding noise, which the true slopes rein in.
         slope = jnp.clip(slope, self.slopes.lower.min(0), self.slopes.upper.max(0))
-        slope = pin(jnp.where(jnp.isfinite(slope), slope, 0))
-        return Band(slope, self.offsets(slope, arithmetic))
+        slope = materialise(jnp.where(jnp.isfinite(slope), slope, 0))
+        return ParallelRelaxation(slope, self.offsets(slope, arithmetic))
 
     def _supporting(self, side: int, share: float) -> Array:
         """The slope of the knots' convex (`side` 1) or concave hull, that far along the box."""
@@ -100,7 +104,7 @@ class Pieces:
             first = jnp.arange(len(x)).reshape(-1, *[1] * (x.ndim - 1)) == lax.argmin(
                 cost, 0, "int32"
             )
-            *pivot, slope = pin([jnp.where(first, z, 0).sum(0) for z in (x, y, slopes)])
+            *pivot, slope = materialise([jnp.where(first, z, 0).sum(0) for z in (x, y, slopes)])
         return side * slope
 
 
@@ -139,24 +143,24 @@ class Function(ABC):
 
     def pieces(self, box: Box, arithmetic: Arithmetic, count: int = PIECES) -> Pieces:
         """Cut the box up, and bound the function at each knot and on each piece."""
-        knots = pin(even_knots(box, count))
+        knots = materialise(even_knots(box, count))
         spans = between(knots)
         parts = self.image(Box(knots, knots), arithmetic), self.image(spans, arithmetic)
-        return Pieces(knots, *pin((*parts, self.slopes(spans, arithmetic))))
+        return Pieces(knots, *materialise((*parts, self.slopes(spans, arithmetic))))
 
     def offsets(self, slope: Array, box: Box, arithmetic: Arithmetic) -> Box:
         """Bound f(x) - slope · x over a finite box, for any slope."""
         return self.pieces(box, arithmetic).offsets(slope, arithmetic)
 
-    def band(self, box: Box, arithmetic: Arithmetic) -> Band:
+    def parallel_relaxation(self, box: Box, arithmetic: Arithmetic) -> ParallelRelaxation:
         """Two parallel lines around the function. Horizontal ones where no others are finite."""
         finite = jnp.isfinite(box.lower) & jnp.isfinite(box.upper)
-        band = self.chord_band(choose(finite, box, Box(1.0, 1.0)), arithmetic)
-        return band.or_flat(finite, self.image(box, arithmetic))
+        relaxation = self.chord_relaxation(choose(finite, box, Box(1.0, 1.0)), arithmetic)
+        return relaxation.or_flat(finite, self.image(box, arithmetic))
 
-    def chord_band(self, box: Box, arithmetic: Arithmetic) -> Band:
-        """The band over a finite box, with the slope of the chord."""
-        return self.pieces(box, arithmetic).band(arithmetic)
+    def chord_relaxation(self, box: Box, arithmetic: Arithmetic) -> ParallelRelaxation:
+        """Parallel lines over a finite box, with the slope of the chord."""
+        return self.pieces(box, arithmetic).parallel_relaxation(arithmetic)
 
     def lines(self, box: Box, arithmetic: Arithmetic, spare: bool = False) -> Lines:
         """A lower and an upper line. With `spare`, up to two more of each, for a search to mix."""
@@ -183,7 +187,7 @@ def even_knots(box: Box, pieces: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Kink(Function):
+class PiecewiseLinear(Function):
     """x for x ≥ 0 and `left` · x below, where `left` is 0 (ReLU) or -1 (the absolute value)."""
 
     name: str
@@ -199,23 +203,25 @@ class Kink(Function):
         rises = (box.lower >= 0) & (box.upper > 0)
         return Box(jnp.where(rises, one, self.left), jnp.where(box.upper > 0, one, self.left))
 
-    def chord_band(self, box: Box, arithmetic: Arithmetic) -> Band:
+    def chord_relaxation(self, box: Box, arithmetic: Arithmetic) -> ParallelRelaxation:
         unstable = (box.lower < 0) & (box.upper > 0)
         chord = _quotient(box.upper + self.left * -box.lower, jnp.where(unstable, box.width, 1))
         slope = jnp.where(unstable, chord, self.slopes(box, arithmetic).upper)
-        slope = pin(jnp.where(jnp.isfinite(slope), slope, 0))
-        return Band(slope, pin(self.offsets(slope, box, arithmetic)))
+        slope = materialise(jnp.where(jnp.isfinite(slope), slope, 0))
+        return ParallelRelaxation(slope, materialise(self.offsets(slope, box, arithmetic)))
 
     def finite_lines(self, box: Box, arithmetic: Arithmetic, spare: bool) -> Lines:
         """The chord above. Below, the longer arm, and as the spare line the shorter one."""
-        chord, arms = self.chord_band(box, arithmetic), self.slopes(box, arithmetic)
+        chord, arms = self.chord_relaxation(box, arithmetic), self.slopes(box, arithmetic)
         rising, zero = box.upper > -box.lower, jnp.zeros_like(box.lower)
         slopes = (
             jnp.where(rising, arms.upper, arms.lower),
             jnp.where(rising, arms.lower, arms.upper),
         )
         # Each arm lies below the function everywhere.
-        return Lines([Band(slope, Box(zero, zero)) for slope in slopes[: 1 + spare]], [chord])
+        return Lines(
+            [ParallelRelaxation(slope, Box(zero, zero)) for slope in slopes[: 1 + spare]], [chord]
+        )
 
     def offsets(self, slope: Array, box: Box, arithmetic: Arithmetic) -> Box:
         # Piecewise linear, so the extremes are at the ends and the kink. At each the value is
@@ -242,12 +248,12 @@ class Staircase(Function):
         image, zero = self.image(box, arithmetic), jnp.zeros_like(box.lower)
         return unbounded_where(image.lower < image.upper, Box(zero, zero))
 
-    def chord_band(self, box: Box, arithmetic: Arithmetic) -> Band:
-        return Band(jnp.zeros_like(box.lower), self.image(box, arithmetic))
+    def chord_relaxation(self, box: Box, arithmetic: Arithmetic) -> ParallelRelaxation:
+        return ParallelRelaxation(jnp.zeros_like(box.lower), self.image(box, arithmetic))
 
     def finite_lines(self, box: Box, arithmetic: Arithmetic, spare: bool) -> Lines:
-        band = self.chord_band(box, arithmetic)
-        return Lines([band], [band])
+        relaxation = self.chord_relaxation(box, arithmetic)
+        return Lines([relaxation], [relaxation])
 
 
 def unbounded_where(condition: Array, box: Box) -> Box:

@@ -12,7 +12,7 @@ from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat
 from absint.relaxations.elementary import ABS, Exponential, Monotone, Power, Wave
-from absint.relaxations.function import Function, Kink, Staircase, unbounded_where
+from absint.relaxations.function import Function, PiecewiseLinear, Staircase, unbounded_where
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def power(exponent: int) -> Power:
 
 _POSITIVE, _UNIT = (0, math.inf), (-1, 1)
 
-RELU = Kink("relu", 0)
+RELU = PiecewiseLinear("relu", 0)
 RECIPROCAL = Reciprocal()
 # Each derivative takes the box x, its image y and the arithmetic a.
 EXP = Exponential("exp", lax.exp, lambda x, y, a: y, _POSITIVE, never_negative=True)

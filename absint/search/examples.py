@@ -16,7 +16,9 @@ LEAST_MARGIN = FLOAT32.tiny
 """What a proof by branching shows the margin to exceed."""
 
 
-def settle(model: Model, examples: Examples, row: int, timeout: float | None) -> solver.Outcome:
+def search_example(
+    model: Model, examples: Examples, row: int, timeout: float | None
+) -> solver.Outcome:
     """Attack one example, and with a timeout go on to branch for that long."""
     label, classes = int(examples.labels[row]), model.analysis.program.outputs[0].size
     clauses = tuple(

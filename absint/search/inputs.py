@@ -22,7 +22,7 @@ from absint.search.problem import (
     Undecided,
     constraints_of,
 )
-from absint.search.subproblems import highest, shares_of_inputs
+from absint.search.subproblems import shares_of_inputs, upper_bound
 
 NUMBERS_AT_ONCE = 2**20
 ROUNDS_PER_ATTACK = 16
@@ -120,7 +120,7 @@ def _bound_boxes(analysis: Analysis, weights: list[Array], boxes: Box, spec: Spe
         seed = jnp.kron(
             jnp.array([[-1, 1]], analysis.working), jnp.eye(count, dtype=analysis.working)
         )
-        upper, sweep = highest(target, {target: seed}, {})
+        upper, sweep = upper_bound(target, {target: seed}, {})
         found = Box(-upper[:count], upper[count:]) & target.box
         # Two bounds that contradict each other prove nothing.
         finite &= (found.lower <= found.upper).all()

@@ -13,11 +13,11 @@ from jax import Array, lax
 from absint.domains import FPSound
 from absint.engine.analysis import Analysis
 from absint.engine.cache import cached_jit
-from absint.numerics.arithmetic import pin
+from absint.numerics.arithmetic import materialise
 from absint.numerics.box import Box
 from absint.search.constants import Constants, WithConstants
 from absint.search.problem import Spec, constraints_of
-from absint.search.subproblems import Batch, Guided, Layer, Notes
+from absint.search.subproblems import Batch, Guided, NeuronRange, Notes
 
 CANDIDATES = 3
 """How many neurons each of two scores proposes for the next split."""
@@ -58,7 +58,7 @@ class Shared(NamedTuple):
 
 
 class Layout(NamedTuple):
-    layers: tuple[Layer, ...]
+    layers: tuple[NeuronRange, ...]
     neurons: int
     parameters: int
 
@@ -86,7 +86,10 @@ def _batch(
         zeros = jnp.zeros((count, 1), analysis.working)
         return Batch(target, notes, zeros, zeros, jnp.zeros((*target.shape, 1))), finite, leaf
     objective = (lax.iota(np.int32, count)[:, None] == tasks.neuron) * tasks.sign
-    arrays = (pin(x.astype(analysis.working)) for x in (objective, tasks.splits.T, tasks.members.T))
+    arrays = (
+        materialise(x.astype(analysis.working))
+        for x in (objective, tasks.splits.T, tasks.members.T)
+    )
     return Batch(target, notes, *arrays), finite, leaf
 
 

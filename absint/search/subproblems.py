@@ -16,22 +16,22 @@ from jax import Array
 
 from absint.domains.crown import Crown
 from absint.linear import graph
-from absint.linear.concretisation import bends_of, least, tighten
-from absint.linear.graph import Node
-from absint.linear.relaxation import Bend, Mix
+from absint.linear.concretisation import bends_of, minimise, tighten
+from absint.linear.graph import Vertex
+from absint.linear.relaxation import Alpha, LinearRelaxation
 from absint.linear.rows import Rows
-from absint.linear.substitution import Sweep, underflow
-from absint.numerics.arithmetic import pin, pin_with_gradient
+from absint.linear.substitution import BackSubstitution, underflow
+from absint.numerics.arithmetic import materialise, materialise_with_gradient
 from absint.numerics.box import Box
 from absint.program.nested import Softmax
 from absint.program.operations import Operation
-from absint.relaxations.function import Band, Function, Kink
+from absint.relaxations.function import Function, ParallelRelaxation, PiecewiseLinear
 
 APART = Rows((), (), {})
 """No row is shared."""
 
 
-class Layer(NamedTuple):
+class NeuronRange(NamedTuple):
     """An operand of a nonlinear operation, as a range of the flat list of all such neurons."""
 
     start: int
@@ -49,8 +49,8 @@ class Notes:
     """Bounds on all neurons. They outlive the run, so no neuron's meaning may depend on a bound."""
     runs_passes: bool = False
     """Whether to bound each layer by a backward pass, as `Crown` does."""
-    layers: dict[Node, Layer] = field(default_factory=dict)
-    kinks: dict[Node, Node] = field(default_factory=dict)
+    layers: dict[Vertex, NeuronRange] = field(default_factory=dict)
+    kinks: dict[Vertex, Vertex] = field(default_factory=dict)
     """From the result of each ReLU or `abs` to its operand."""
 
 
@@ -60,19 +60,21 @@ class Guided(Crown):
 
     notes: Notes
 
-    def final_box(self, value: Node) -> Box:
+    def final_box(self, value: Vertex) -> Box:
         notes = self.notes
         if value not in notes.layers:
             start = max((x.stop for x in notes.layers.values()), default=0)
-            layer = notes.layers[value] = Layer(start, start + value.centre.size, not value.tight)
+            layer = notes.layers[value] = NeuronRange(
+                start, start + value.centre.size, not value.tight
+            )
             if notes.known is not None:
                 known = notes.known.map(lambda x: x[start : layer.stop].reshape(value.shape))
-                value.box = pin(value.box & known)
+                value.box = materialise(value.box & known)
             value.tight |= not notes.runs_passes
             tighten(value, self)
         return value.box
 
-    def default(self, operation: Operation, *operands: Any) -> Node:
+    def default(self, operation: Operation, *operands: Any) -> Vertex:
         if not isinstance(operation.kind, Softmax):
             return super().default(operation, *operands)
         # Its inner values are shifted by a bound on the logits, and so are not neurons.
@@ -80,28 +82,30 @@ class Guided(Crown):
         unnoted = Crown(intermediate="interval", arithmetic=self.arithmetic)
         return unnoted.default(operation, *operands)
 
-    def elementwise(self, function: Function, value: Node) -> Node:
+    def elementwise(self, function: Function, value: Vertex) -> Vertex:
         box = self.to_box(value)
         lines, image = (
             function.lines(box, self.arithmetic, True),
             function.image(box, self.arithmetic),
         )
-        if isinstance(function, Kink):
+        if isinstance(function, PiecewiseLinear):
             # Each arm is an upper line only where a split says so. See `Batch.mixes`.
             zero = jnp.zeros_like(box.lower)
-            lines.upper.extend(Band(zero + arm, Box(zero, zero)) for arm in (1, function.left))
+            lines.upper.extend(
+                ParallelRelaxation(zero + arm, Box(zero, zero)) for arm in (1, function.left)
+            )
         result = graph.bend(value, lines, image)
-        if isinstance(function, Kink):
+        if isinstance(function, PiecewiseLinear):
             self.notes.kinks[result] = value
             self.notes.layers[value] = self.notes.layers[value]._replace(has_kink=True)
         return graph.restrict(result, image)
 
 
-def highest(
-    target: Node, seeds: Mapping[Node, Array], mixes: Mapping[Node, Mix]
-) -> tuple[Array, Sweep]:
+def upper_bound(
+    target: Vertex, seeds: Mapping[Vertex, Array], mixes: Mapping[Vertex, Alpha]
+) -> tuple[Array, BackSubstitution]:
     """For each row, bound Σ seed · node from above. `target` must be among the seeded nodes."""
-    arithmetic, sweep = target.arithmetic, Sweep(target, APART, mixes)
+    arithmetic, sweep = target.arithmetic, BackSubstitution(target, APART, mixes)
     total, lost = sweep.run(seeds), jnp.zeros((), bool)
     centres, sizes = [], [underflow(target)]
     for node, seed in seeds.items():
@@ -126,14 +130,14 @@ class Parameters(NamedTuple):
     """For each element of the target, a multiplier that isn't negative."""
     multipliers: list[Array]
     """For each layer and neuron, β ≥ 0 in units of its split's magnitude."""
-    mixes: list[Mix]
+    mixes: list[Alpha]
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     """Rows that bound Σ objective · neuron - Σ weight · target, wherever the `splits` hold."""
 
-    target: Node
+    target: Vertex
     notes: Notes
     objective: Array
     """As (neuron, row). At a split neuron it is zero, or has the sign of the split."""
@@ -143,11 +147,11 @@ class Batch:
     """As (element of the target, row): the sign of each weight, or 0 if it is left out."""
 
     @property
-    def bends(self) -> dict[Node, Bend]:
+    def bends(self) -> dict[Vertex, LinearRelaxation]:
         return {x: bend for x, bend in bends_of(self.target).items() if bend.is_adjustable}
 
     @property
-    def layers(self) -> dict[Node, Layer]:
+    def layers(self) -> dict[Vertex, NeuronRange]:
         """Those that the target is related to."""
         related = set(self.target.ancestors)
         return {node: layer for node, layer in self.notes.layers.items() if node in related}
@@ -166,12 +170,14 @@ class Batch:
         # A division may round. But a single weight must be 1, as its bound is read off directly.
         single = jnp.abs(self.included).sum(0) == 1
         return Parameters(
-            pin(jnp.where(single, jnp.abs(self.included), weights / (weights.sum(0) + 2**-20))),
+            materialise(
+                jnp.where(single, jnp.abs(self.included), weights / (weights.sum(0) + 2**-20))
+            ),
             [jnp.maximum(x, 0) for x in parameters.multipliers],
-            list(map(Bend.clip, self.bends.values(), parameters.mixes)),
+            list(map(LinearRelaxation.clip, self.bends.values(), parameters.mixes)),
         )
 
-    def mixes(self, free: list[Mix]) -> dict[Node, Mix]:
+    def mixes(self, free: list[Alpha]) -> dict[Vertex, Alpha]:
         """At a split neuron, both lines are the arm that it is on."""
         mixes = dict(zip(self.bends, free, strict=True))
         for node, bend in self.bends.items():
@@ -179,7 +185,7 @@ class Batch:
                 side = jnp.sign(self.part(self.splits, self.notes.kinks[node]))
                 other_arm = (bend.lower[0].slope[..., None] > 0) != (side > 0)
                 free_arm: Any = mixes[node].lower
-                mixes[node] = Mix(jnp.where(side == 0, free_arm, other_arm), side)
+                mixes[node] = Alpha(jnp.where(side == 0, free_arm, other_arm), side)
         return mixes
 
     def neurons(self, known: Box) -> Box:
@@ -190,25 +196,25 @@ class Batch:
             upper = upper.at[layer.start : layer.stop].set(node.box.upper.ravel())
         return Box(lower, upper)
 
-    def part(self, flat: Array, node: Node) -> Array:
+    def part(self, flat: Array, node: Vertex) -> Array:
         layer = self.notes.layers[node]
         return flat[layer.start : layer.stop].reshape(*node.shape, flat.shape[-1])
 
-    def bound(self, parameters: Parameters) -> tuple[Array, Sweep]:
+    def bound(self, parameters: Parameters) -> tuple[Array, BackSubstitution]:
         # Where the splits hold, each term β·split·neuron is at least 0.
         seeds = {
-            node: pin_with_gradient(
+            node: materialise_with_gradient(
                 self.part(self.objective, node) + beta * self.part(self.splits, node)
             )
             for node, beta in zip(self.layers, parameters.multipliers, strict=True)
         }
         seeds[self.target] = -parameters.weights * self.included
-        return highest(self.target, seeds, self.mixes(parameters.mixes))
+        return upper_bound(self.target, seeds, self.mixes(parameters.mixes))
 
     def optimised(self, start: Parameters, steps: Any, rate: Any) -> Parameters:
-        return least(lambda x: self.bound(x)[0], self.clip(start), self.clip, steps, rate)
+        return minimise(lambda x: self.bound(x)[0], self.clip(start), self.clip, steps, rate)
 
-    def gains(self, sweep: Sweep) -> tuple[Array, Array]:
+    def gains(self, sweep: BackSubstitution) -> tuple[Array, Array]:
         """For each neuron and row: its coefficient, and the height of its chord at the kink."""
         coefficients, heights = jnp.zeros_like(self.splits), jnp.zeros_like(self.splits[:, 0])
         for node, operand in self.notes.kinks.items():
@@ -222,7 +228,7 @@ class Batch:
         return coefficients, heights
 
 
-def shares_of_inputs(target: Node, leaf: Node, sweep: Sweep) -> Array:
+def shares_of_inputs(target: Vertex, leaf: Vertex, sweep: BackSubstitution) -> Array:
     """Estimate, as (input, row), how much of each row's bound is due to each input's width."""
     assert leaf.noise is not None
     count = leaf.centre.size

@@ -13,11 +13,11 @@ from absint.numerics.formats import FLOAT64, FloatFormat, format_of, is_float
 from absint.program.nested import Composite
 from absint.program.operations import (
     Add,
+    Bilinear,
     Cast,
     Elementwise,
     Move,
     Operation,
-    Product,
     Sum,
     Variable,
 )
@@ -27,7 +27,7 @@ from absint.simulator.evaluation import Evaluation
 from absint.simulator.positions import FORMS, numbered, product_tables, sum_table, take
 from absint.simulator.rounding import Unit
 from absint.simulator.steps import Steps
-from absint.simulator.summation import Terms, add_up
+from absint.simulator.summation import Summands, add_up
 
 MOST_JOINED = 16
 """The most operations in one sum. Without a limit, doubling a value again and again explodes."""
@@ -37,7 +37,7 @@ MOST_JOINED = 16
 class OpenSum:
     """A value whose terms a later addition may take over. `total` is set once it has been added."""
 
-    terms: Terms
+    terms: Summands
     accumulator: FloatFormat
     storage: FloatFormat
     truncating: bool = False
@@ -118,7 +118,7 @@ class Machine:
             opened = self._open(operation, operands)
             if operation.output.id in self.fixed:
                 return [self._close(opened, self._orders(operation, opened.terms.length))]
-            fuses = self.evaluation.fma and isinstance(kind, Product) and kind.precision is None
+            fuses = self.evaluation.fma and isinstance(kind, Bilinear) and kind.precision is None
             return [opened if self.evaluation.join or fuses else self._close(opened)]
         if isinstance(kind, Move) and is_float(operation.output.dtype):
             return [self._move(operation, kind, operands)]
@@ -153,7 +153,7 @@ class Machine:
                 self._widened(self.deployment.accumulation(result.dtype))
             )
             return OpenSum(_summands(operation, operands[:-1], x), accumulator, storage)
-        assert isinstance(kind, Product)
+        assert isinstance(kind, Bilinear)
         operand, accumulator, truncating = None, storage, False
         if kind.precision is not None:
             traced = [x.dtype if is_float(x.dtype) else result.dtype for x in operation.inputs]
@@ -163,7 +163,7 @@ class Machine:
             operand, accumulator = map(self._widened, (formats.operand, formats.accumulator))
             truncating = formats.truncating and self.evaluation.truncate
         factors = map(partial(self._factor, operand), operands, operation.inputs)
-        terms = Terms.of(*map(take, factors, product_tables(kind.form)))
+        terms = Summands.of(*map(take, factors, product_tables(kind.form)))
         return OpenSum(terms, accumulator, storage, truncating)
 
     def _factor(self, narrow: FloatFormat | None, x: Any, variable: Variable) -> np.ndarray:
@@ -187,13 +187,13 @@ class Machine:
                 terms, accumulator = x.terms, x.accumulator
                 joined.append(x)
             else:
-                terms = Terms.of(self._read(x, variable)[None])
+                terms = Summands.of(self._read(x, variable)[None])
             spread = np.broadcast_to(numbered(variable.shape), operation.output.shape).ravel()
-            parts.append(Terms(sign * terms.left, terms.right).at((..., spread)))
+            parts.append(Summands(sign * terms.left, terms.right).at((..., spread)))
         long = [x.truncating for x in joined if x.truncating or x.terms.length > 1]
         operations = 1 + sum(x.operations for x in joined)
         return OpenSum(
-            Terms.chain(*parts), accumulator, storage, any(long) and all(long), operations
+            Summands.chain(*parts), accumulator, storage, any(long) and all(long), operations
         )
 
     def _move(self, operation: Operation, kind: Move, operands: Sequence[Any]) -> Any:
@@ -254,19 +254,19 @@ class Machine:
 def _adds(operation: Operation) -> bool:
     kind = operation.kind
     return isinstance(kind, Add | Sum) or (
-        isinstance(kind, Product) and isinstance(kind.form, FORMS)
+        isinstance(kind, Bilinear) and isinstance(kind.form, FORMS)
     )
 
 
-def _summands(operation: Operation, indices: Sequence[Any], x: np.ndarray) -> Terms:
+def _summands(operation: Operation, indices: Sequence[Any], x: np.ndarray) -> Summands:
     if all(len(index) == 1 for index in indices):
-        return Terms.of(take(x, sum_table(operation, [index[0] for index in indices])))
+        return Summands.of(take(x, sum_table(operation, [index[0] for index in indices])))
     each = [
         take(x[at % len(x), None], sum_table(operation, [i[at % len(i)] for i in indices]))
         for at in range(max(map(len, indices)))
     ]
     length = max(map(len, each))
-    return Terms.of(np.hstack([np.pad(t, ((0, length - len(t)), (0, 0), (0, 0))) for t in each]))
+    return Summands.of(np.hstack([np.pad(t, ((0, length - len(t)), (0, 0), (0, 0))) for t in each]))
 
 
 def _load(x: Any, variable: Variable) -> Any:

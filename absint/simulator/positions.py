@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from absint.program.convolution import Convolution
-from absint.program.maps import Form, Shape
+from absint.program.maps import BilinearMap, Shape
 from absint.program.operations import Operation, Sum
 from absint.program.products import Dot, Multiply
 
@@ -32,7 +32,7 @@ def take(values: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)
-def product_tables(form: Form) -> tuple[np.ndarray, np.ndarray]:
+def product_tables(form: BilinearMap) -> tuple[np.ndarray, np.ndarray]:
     """A table for each operand of one of the `FORMS`."""
     if isinstance(form, Dot):
         sides = _dot(form)

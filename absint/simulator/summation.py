@@ -19,18 +19,18 @@ KEYS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class Terms(NamedTuple):
+class Summands(NamedTuple):
     """The products `left · right`, with the axes (term, example, element)."""
 
     left: np.ndarray
     right: np.ndarray
 
     @classmethod
-    def of(cls, left: np.ndarray, right: np.ndarray | float = 1.0) -> "Terms":
+    def of(cls, left: np.ndarray, right: np.ndarray | float = 1.0) -> "Summands":
         return cls(*np.broadcast_arrays(left, right))
 
     @classmethod
-    def chain(cls, *parts: "Terms") -> "Terms":
+    def chain(cls, *parts: "Summands") -> "Summands":
         shape = np.broadcast_shapes(*(part.left.shape[1:] for part in parts))
         return cls(
             *(
@@ -43,15 +43,15 @@ class Terms(NamedTuple):
     def length(self) -> int:
         return len(self.left)
 
-    def at(self, index: object) -> "Terms":
-        return Terms(self.left[index], self.right[index])  # type: ignore[call-overload]
+    def at(self, index: object) -> "Summands":
+        return Summands(self.left[index], self.right[index])  # type: ignore[call-overload]
 
-    def along(self, positions: np.ndarray, axis: int) -> "Terms":
-        return Terms(*(np.take_along_axis(x, positions, axis) for x in self))
+    def along(self, positions: np.ndarray, axis: int) -> "Summands":
+        return Summands(*(np.take_along_axis(x, positions, axis) for x in self))
 
 
 def add_up(
-    terms: Terms,
+    terms: Summands,
     unit: Unit,
     evaluation: Evaluation,
     truncating: bool,
@@ -67,7 +67,7 @@ def add_up(
     return total
 
 
-def _ordered(terms: Terms, order: str, rng: np.random.Generator) -> Terms:
+def _ordered(terms: Summands, order: str, rng: np.random.Generator) -> Summands:
     if order in ("forward", "reversed"):
         return terms if order == "forward" else terms.at(np.s_[::-1])
     if order == "shuffled":
@@ -77,12 +77,12 @@ def _ordered(terms: Terms, order: str, rng: np.random.Generator) -> Terms:
     return terms.along(np.argsort(keys, 0, kind="stable"), 0)
 
 
-def _reduce(terms: Terms, unit: Unit, evaluation: Evaluation, truncating: bool) -> np.ndarray:
+def _reduce(terms: Summands, unit: Unit, evaluation: Evaluation, truncating: bool) -> np.ndarray:
     unit = unit.committed(terms.left.shape[-1])
     if truncating:
         return _truncated(terms, unit, evaluation.block)
     if not evaluation.fma:
-        terms = Terms.of(unit.multiply(*terms))
+        terms = Summands.of(unit.multiply(*terms))
     match evaluation.tree:
         case "blocked":
             terms = _blocks(terms, unit, evaluation.block)
@@ -95,37 +95,37 @@ def _reduce(terms: Terms, unit: Unit, evaluation: Evaluation, truncating: bool) 
     return _sequential(terms, unit)
 
 
-def _sequential(terms: Terms, unit: Unit) -> np.ndarray:
+def _sequential(terms: Summands, unit: Unit) -> np.ndarray:
     if terms.length == 1:
         return unit.multiply(*terms.at(0))
     # The first addition can fuse only one of its terms. That is the second, unless it is plain.
     first_two = terms.at(np.s_[:2])
-    first_two = Terms(*(np.where(terms.right[1] == 1, x[::-1], x) for x in first_two))
+    first_two = Summands(*(np.where(terms.right[1] == 1, x[::-1], x) for x in first_two))
     total = unit.multiply_add(*first_two.at(1), unit.multiply(*first_two.at(0)))
     for left, right in zip(*terms.at(np.s_[2:]), strict=True):
         total = unit.multiply_add(left, right, total)
     return total
 
 
-def _blocks(terms: Terms, unit: Unit, size: int) -> Terms:
+def _blocks(terms: Summands, unit: Unit, size: int) -> Summands:
     """The sums of consecutive blocks. Zeros, whose addition is exact, fill the last one."""
     size, shape = min(size, terms.length), terms.left.shape[1:]
-    terms = Terms.chain(terms, Terms.of(np.zeros((-terms.length % size, 1, 1))))
+    terms = Summands.chain(terms, Summands.of(np.zeros((-terms.length % size, 1, 1))))
     blocks = (x.reshape(terms.length // size, size, *shape).swapaxes(0, 1) for x in terms)
-    return Terms.of(_sequential(Terms(*blocks), unit))
+    return Summands.of(_sequential(Summands(*blocks), unit))
 
 
-def _random_pairs(terms: Terms, unit: Unit) -> Terms:
+def _random_pairs(terms: Summands, unit: Unit) -> Summands:
     """Add some disjoint pairs. Repeated, this can give any tree."""
     terms = _ordered(terms, "shuffled", unit.rng)
     paired = 2 * int(unit.rng.integers(terms.length // 2) + 1)
-    return Terms.chain(_blocks(terms.at(np.s_[:paired]), unit, 2), terms.at(np.s_[paired:]))
+    return Summands.chain(_blocks(terms.at(np.s_[:paired]), unit, 2), terms.at(np.s_[paired:]))
 
 
-def _truncated(terms: Terms, unit: Unit, size: int) -> np.ndarray:
+def _truncated(terms: Summands, unit: Unit, size: int) -> np.ndarray:
     """A matrix unit takes a block of exact products and the sum so far."""
     total = np.zeros(terms.left.shape[1:])
     for start in range(0, terms.length, size):
         block = terms.at(np.s_[start : start + size])
-        total = unit.aligned_sum(*Terms.chain(Terms.of(total[None]), block))
+        total = unit.aligned_sum(*Summands.chain(Summands.of(total[None]), block))
     return total

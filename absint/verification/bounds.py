@@ -64,9 +64,9 @@ def _checked_rows(spec: Any, analysis: Analysis) -> Box:
 def _bounds(
     analysis: Analysis, inputs: list[Any], invalid: Any, rows: Box | None
 ) -> tuple[list[Box], Array, Array]:
-    values, maybe_nan, void, _ = outputs = analysis.run(inputs)
+    values, maybe_nan, undefined, _ = outputs = analysis.run(inputs)
     values = values if rows is None else [weighted(analysis, outputs, rows)]
     nan_weights = holds_nan(inputs)
-    invalid = void | nan_weights | jax.numpy.any(invalid)
+    invalid = undefined | nan_weights | jax.numpy.any(invalid)
     boxes = [unbounded_where(invalid, analysis.domain.final_box(value)) for value in values]
     return [analysis.report(box) for box in boxes], maybe_nan | invalid, nan_weights

@@ -17,7 +17,7 @@ from absint.engine.tracing import trace_for
 from absint.numerics.box import Box
 from absint.program.operations import Elementwise, Operation, Role
 from absint.program.program import Program
-from absint.relaxations.function import Kink, unbounded_where
+from absint.relaxations.function import PiecewiseLinear, unbounded_where
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +64,16 @@ def _shown(program: Program) -> list[tuple[Operation, Any]]:
 @cached_jit()
 def _inside(analysis: Analysis, inputs: list[Any], invalid: Any) -> tuple[list, list, Array]:
     outputs, nan_weights = analysis.run(inputs), holds_nan(inputs)
-    invalid = outputs.void | nan_weights | jnp.any(invalid)
+    invalid = outputs.undefined | nan_weights | jnp.any(invalid)
     boxes, counts = [], []
     for operation, variable in _shown(analysis.program):
         value = outputs.each[variable]
         box = unbounded_where(invalid, analysis.bound(value))
         boxes.append(Box(box.lower, box.upper, invalid | analysis.maybe_nan(value)))
         count = None
-        if isinstance(operation.kind, Elementwise) and isinstance(operation.kind.function, Kink):
+        if isinstance(operation.kind, Elementwise) and isinstance(
+            operation.kind.function, PiecewiseLinear
+        ):
             operand = analysis.bound(outputs.each[operation.inputs[0]])
             count = jnp.sum((operand.lower < 0) & (operand.upper > 0), dtype=jnp.int32)
         counts.append(count)

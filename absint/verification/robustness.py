@@ -19,7 +19,7 @@ from absint.numerics.box import Box
 from absint.numerics.formats import FLOAT64
 from absint.properties.regions import Example, Examples
 from absint.properties.specification import LogitBounds, bound_logits
-from absint.search.examples import LEAST_MARGIN, settle
+from absint.search.examples import LEAST_MARGIN, search_example
 from absint.search.problem import Model
 from absint.search.solver import Answer
 from absint.verification.classifier import trace_classifier
@@ -93,7 +93,7 @@ def reports(
         _check_search(timeout, domain, examples, batching.get("devices"))
     traced = trace_classifier(f, examples, domain)
     # A loop whose length depends on the data would make a GPU wait for its host.
-    domain = replace(domain, sparing=jax.default_backend() == "cpu")
+    domain = replace(domain, skip_inactive=jax.default_backend() == "cpu")
     analysis, weights = Analysis.of(traced.program, domain), traced.inputs[1:]
     batches = Batches.planned(_verify, analysis, examples, **batching)
     covers = None if domain.covers is None else str(domain.covers)
@@ -148,7 +148,7 @@ def _searched(
     bounds: LogitBounds,
 ) -> RobustnessReport:
     """The report on one unknown example, after a search."""
-    outcome, rows = settle(model, examples, row, timeout), np.array([row])
+    outcome, rows = search_example(model, examples, row, timeout), np.array([row])
     # The search also stops at a tie, which the label may win.
     if (found := outcome.counterexample) and found.output.argmax() != one.labels[0]:
         check_points(panel, found.input[None], rows, bounds)

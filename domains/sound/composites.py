@@ -13,9 +13,9 @@ import jax.numpy as jnp
 
 from absint.contract.chain import insert, thresholds
 from absint.domains.sound.origin import Origin, any_trail
-from absint.domains.sound.pending import Ledger
+from absint.domains.sound.pending import PendingSum
 from absint.domains.sound.value import Deployed, Tracked, reconcile
-from absint.numerics.arithmetic import OUTWARD, pin
+from absint.numerics.arithmetic import OUTWARD, materialise
 from absint.numerics.box import Box
 from absint.program.nested import Composite, Softmax
 from absint.program.operations import Operation
@@ -27,14 +27,14 @@ class Rules(Protocol):
 
     def apply(self, operation: Operation, operands: Sequence[Any]) -> Tracked: ...
 
-    def settle(self, x: Tracked) -> Deployed: ...
+    def close(self, x: Tracked) -> Deployed: ...
 
     def lift(self, x: Any) -> Tracked: ...
 
 
 def follow(
     rules: Rules, kind: Composite, x: Tracked, parameters: Sequence[Any]
-) -> tuple[Deployed | Ledger, Origin]:
+) -> tuple[Deployed | PendingSum, Origin]:
     """The result's state and origin. `rules` follow ideal values as boxes, as `x` has its own."""
     facts = {}
     if isinstance(kind, Softmax):
@@ -45,7 +45,7 @@ def follow(
         fact = facts.get(operation.output)
         return [result if fact is None else _given(result, result.ideal & fact)]
 
-    def run(operand: Tracked) -> tuple[Deployed | Ledger, Origin]:
+    def run(operand: Tracked) -> tuple[Deployed | PendingSum, Origin]:
         (result,) = kind.body.walk(step, [operand, *parameters])
         return result.state, result.origin
 
@@ -53,13 +53,13 @@ def follow(
         return run(x)
     # The deployment takes another branch than real arithmetic only close to a threshold, where the
     # branches of a continuous function agree. So those stretches are bounded apart.
-    knots, error = jnp.stack([x.ideal.lower, x.ideal.upper]), rules.settle(x).error
-    for threshold in (rules.settle(rules.lift(parameters[at])) for at in jumps):
+    knots, error = jnp.stack([x.ideal.lower, x.ideal.upper]), rules.close(x).error
+    for threshold in (rules.close(rules.lift(parameters[at])) for at in jumps):
         near = OUTWARD.widen(OUTWARD.widen(threshold.range, 2 * error), 2 * threshold.error)
         near = OUTWARD.widen(near, near.magnitude * OUTWARD.relative_error(16, error.dtype))
         knots = insert(insert(knots, near.lower), near.upper)
-    states, origins = jax.vmap(lambda box: run(_given(x, box)))(between(pin(knots)))
-    trail = origins.trail and any_trail([origins.trail], origins.trail.lever.max(0))
+    states, origins = jax.vmap(lambda box: run(_given(x, box)))(between(materialise(knots)))
+    trail = origins.trail and any_trail([origins.trail], origins.trail.amplification.max(0))
     argument, hidden = (each and _worst(each) for each in (origins.argument, origins.hidden))
     return _worst(states), Origin(trail=trail, argument=argument, hidden=hidden)
 
@@ -72,7 +72,7 @@ def _given(x: Tracked, ideal: Box) -> Tracked:
 
 
 def _worst(states: Any) -> Any:
-    """A `Deployed` or a `Ledger` that covers all those on the first axis."""
+    """A `Deployed` or a `PendingSum` that covers all those on the first axis."""
     worst = jax.tree.map(lambda x: x.max(0), states)
     if isinstance(states, Deployed):
         return replace(worst, range=Box(states.range.lower.min(0), worst.range.upper))

@@ -59,7 +59,10 @@ class FPSound(Domain[Tracked]):
         if jax.default_backend() not in ("cpu", "gpu"):
             raise ValueError("Float-sound bounds need a verifier that runs on a CPU or a GPU.")
         inner = replace(
-            self.inner, arithmetic=OUTWARD, workspace=self.workspace, sparing=self.sparing
+            self.inner,
+            arithmetic=OUTWARD,
+            workspace=self.workspace,
+            skip_inactive=self.skip_inactive,
         )
         tight = self.error_bound == "tight" if self.error_bound else inner.relational
         return Rules(inner, self.deployment, tight, restarts=not inner.relational)
@@ -92,25 +95,25 @@ class FPSound(Domain[Tracked]):
         return self.rules.lift(known)
 
     def to_box(self, value: Tracked) -> Box:
-        return self.rules.settle(value, tight=True).range
+        return self.rules.close(value, tight=True).range
 
     def final_box(self, value: Tracked) -> Box:
         if isinstance(value.ideal, Known):
             return self.to_box(value)
-        ideal, x = self.rules.inner.final_box(value.ideal), self.rules.settle(value, tight=True)
+        ideal, x = self.rules.inner.final_box(value.ideal), self.rules.close(value, tight=True)
         return reconcile(x.range, x.error, x.nan, ideal).range if self.relational else x.range
 
     def enclosure(self, value: Tracked) -> Box:
-        return self.rules.settle(value).range
+        return self.rules.close(value).range
 
     def merge_with(self, value: Tracked, earlier: Tracked) -> Tracked:
         hidden = earlier.open_sum
         if hidden is not None:
-            hidden = covering(self.rules.settle(value), [hidden], hidden.counts.format)
+            hidden = covering(self.rules.close(value), [hidden], hidden.counts.format)
         return replace(value, origin=replace(earlier.origin, hidden=hidden))
 
     def maybe_nan(self, value: Tracked) -> Array:
-        return self.rules.settle(value).nan
+        return self.rules.close(value).nan
 
     def undefined(self, operation: Operation, *operands: Any) -> None:
         return None
@@ -118,19 +121,19 @@ class FPSound(Domain[Tracked]):
     def affine(self, terms: Terms[Tracked], offset: Array | None) -> Tracked:
         """The exact map of the deployed values, as a specification needs it."""
         rules = self.rules
-        settled = [(linear, x.ideal, rules.settle(x)) for linear, x in terms]
-        ideal = rules.inner.affine([(f, rules.absorb(*x)) for f, *x in settled], offset)
-        spoiled = (f.absolute()(x.nan.astype(x.error.dtype)) > 0 for f, _, x in settled)
+        closed = [(linear, x.ideal, rules.close(x)) for linear, x in terms]
+        ideal = rules.inner.affine([(f, rules.absorb(*x)) for f, *x in closed], offset)
+        spoiled = (f.absolute()(x.nan.astype(x.error.dtype)) > 0 for f, _, x in closed)
         nan = reduce(jnp.logical_or, spoiled)
         exact = Deployed.exactly(rules.inner.enclosure(ideal))
         return Tracked(ideal, exact.undefined_where(nan))
 
     def as_inner(self, value: Tracked) -> Any:
         """A value of the inner domain for the deployed value, rounding errors included."""
-        return self.rules.absorb(value.ideal, self.rules.settle(value))
+        return self.rules.absorb(value.ideal, self.rules.close(value))
 
     def add_error(self, value: Tracked, radius: Array) -> Tracked:
-        x = self.rules.settle(value)
+        x = self.rules.close(value)
         error = OUTWARD.up(x.error + radius)
         return Tracked(value.ideal, Deployed(OUTWARD.widen(x.range, radius), error, x.nan))
 

@@ -38,9 +38,9 @@ class Totals:
     """How far the exact total of the deployed terms may be from the ideal value."""
     steps: Array
     """The total unit roundoff of the additions that can be inexact."""
-    dust: Array
+    underflow_error: Array
     """What underflow and flushing can lose."""
-    peak: Array
+    largest_intermediate: Array
     """At least 1, and any partial product or partial sum, before or after any scaling."""
 
 
@@ -75,7 +75,7 @@ class Counts:
         return 1 + growth(self.factors + self.additions + self.own * 2.0**-23)
 
     @property
-    def safe_peak(self) -> float:
+    def safe_intermediate(self) -> float:
         """Below this a partial product doesn't overflow, and its reciprocal doesn't underflow."""
         limit = min(self.format.largest, 1 / self.format.tiny)
         return limit / 2 / self.growth
@@ -83,21 +83,21 @@ class Counts:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Ledger:
+class PendingSum:
     totals: Totals
     counts: Counts = field(metadata={"static": True})
 
     @classmethod
-    def of_one(cls, box: Box, error: Array, number_format: FloatFormat) -> "Ledger":
+    def of_one(cls, box: Box, error: Array, number_format: FloatFormat) -> "PendingSum":
         """A sum of one term."""
         return cls(_one_term(box, error), Counts(number_format))
 
-    def __neg__(self) -> "Ledger":
+    def __neg__(self) -> "PendingSum":
         t = self.totals
         lower = {"least_positive": t.least_negative, "least_negative": t.least_positive}
         return replace(self, totals=replace(t, positive=t.negative, negative=t.positive, **lower))
 
-    def unsigned(self) -> "Ledger":
+    def unsigned(self) -> "PendingSum":
         """The same terms, each with either sign."""
         size, zero = self.totals.magnitude, jnp.zeros_like(self.totals.magnitude)
         signs = {"positive": size, "negative": size, "least_positive": zero, "least_negative": zero}
@@ -106,38 +106,40 @@ class Ledger:
     def rounding(self) -> Array:
         """How far the deployed sum may be from the exact total of its terms."""
         totals = replace(self.totals, carried=jnp.zeros_like(self.totals.carried))
-        return _settle(totals, self._factors, False)[1]
+        return _close(totals, self._factors, False)[1]
 
-    def carry(self, error: Array) -> "Ledger":
+    def carry(self, error: Array) -> "PendingSum":
         totals = replace(self.totals, carried=self.totals.carried + error)
-        return Ledger(totals, replace(self.counts, own=self.counts.own + 1))
+        return PendingSum(totals, replace(self.counts, own=self.counts.own + 1))
 
-    def blurred(self, error: Array) -> "Ledger":
+    def blurred(self, error: Array) -> "PendingSum":
         """Add a term of at most that size, which the ideal value lacks."""
         t = self.totals
         larger = {key: getattr(t, key) + error for key in ("positive", "negative", "magnitude")}
-        return Ledger(replace(t, **larger), self.counts).carry(error)
+        return PendingSum(replace(t, **larger), self.counts).carry(error)
 
-    def undefined_where(self, condition: Array) -> "Ledger":
+    def undefined_where(self, condition: Array) -> "PendingSum":
         """Let the sum overflow on both sides where `condition` holds."""
         names = ("positive", "negative", "magnitude")
         wild = {name: jnp.where(condition, jnp.inf, getattr(self.totals, name)) for name in names}
         return replace(self, totals=replace(self.totals, **wild))
 
-    def regrouped(self) -> "Ledger":
+    def regrouped(self) -> "PendingSum":
         """Allow for partial results that overflow or underflow although the final terms don't."""
         t = self.totals
-        dust = jnp.maximum(t.dust, positive_product(self.counts.underflows, t.peak))
-        amplified = replace(self, totals=replace(t, dust=dust))
-        return amplified.undefined_where(~(t.peak < self.counts.safe_peak))
+        underflow_error = jnp.maximum(
+            t.underflow_error, positive_product(self.counts.underflows, t.largest_intermediate)
+        )
+        amplified = replace(self, totals=replace(t, underflow_error=underflow_error))
+        return amplified.undefined_where(~(t.largest_intermediate < self.counts.safe_intermediate))
 
-    def saturated(self) -> "Ledger":
+    def saturated(self) -> "PendingSum":
         """Apply the range of the format now, so that wider operations can follow."""
         return replace(self, totals=_saturate(self.totals, self._factors))
 
-    def settle(self, tight: bool) -> tuple[Box, Array, Array]:
+    def close(self, tight: bool) -> tuple[Box, Array, Array]:
         """The range of the deployed sum, its error, and where it may be NaN."""
-        return _settle(self.totals, self._factors, tight)
+        return _close(self.totals, self._factors, tight)
 
     @cached_property
     def _factors(self) -> dict[str, Any]:
@@ -180,7 +182,7 @@ def _saturate(totals: Totals, factors: dict[str, Any]) -> Totals:
     """A total that may pass the limit becomes infinite, or stops there if rounding is directed."""
 
     def highest(total: Array) -> Array:
-        reach = times(total + totals.dust, factors["raised"])
+        reach = times(total + totals.underflow_error, factors["raised"])
         return jnp.where((total == 0) | (reach < factors["limit"]), total, jnp.inf)
 
     return replace(
@@ -193,9 +195,9 @@ def _saturate(totals: Totals, factors: dict[str, Any]) -> Totals:
 
 
 @jax.jit(static_argnums=2)
-def _settle(totals: Totals, factors: dict[str, Any], tight: bool) -> tuple[Box, Array, Array]:
+def _close(totals: Totals, factors: dict[str, Any], tight: bool) -> tuple[Box, Array, Array]:
     t = _saturate(totals, factors)
-    dust = times(t.dust, factors["raised"])
+    underflow_error = times(t.underflow_error, factors["raised"])
     larger = jnp.maximum(t.positive, t.negative)
     if tight:
         # Each addition errs by its unit times a partial sum, which lies in grown · [-N, P].
@@ -203,10 +205,12 @@ def _settle(totals: Totals, factors: dict[str, Any], tight: bool) -> tuple[Box, 
         rounding = jnp.minimum(times(factors["grown"], units), times(factors["delta"], t.magnitude))
     else:
         rounding = times(factors["delta"], t.magnitude)
-    error = OUTWARD.up((rounding + dust + t.carried) * factors["own"], 4)
+    error = OUTWARD.up((rounding + underflow_error + t.carried) * factors["own"], 4)
 
     def upper(ours: Array, theirs: Array) -> Array:
-        bound = OUTWARD.up((times(ours, factors["raised"]) + dust) - theirs * factors["lowered"])
+        bound = OUTWARD.up(
+            (times(ours, factors["raised"]) + underflow_error) - theirs * factors["lowered"]
+        )
         # Terms of one sign round to a sum of that sign.
         return jnp.where(ours == 0, jnp.minimum(bound, 0), bound)
 

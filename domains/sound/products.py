@@ -1,4 +1,4 @@
-"""How scalings extend a ledger, and how matrix products and convolutions open one."""
+"""How scalings extend a pending sum, and how matrix products and convolutions open one."""
 
 from dataclasses import dataclass, replace
 
@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.domains.sound.origin import Trail
-from absint.domains.sound.pending import Counts, Ledger, Totals, positive_product
+from absint.domains.sound.pending import Counts, PendingSum, Totals, positive_product
 from absint.numerics.arithmetic import OUTWARD, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment, ProductFormats
 from absint.numerics.formats import FloatFormat, format_of
-from absint.program.maps import Form
+from absint.program.maps import BilinearMap
 from absint.program.products import Dot
 
 
@@ -28,16 +28,18 @@ class Factor:
     @property
     def factors(self) -> Trail:
         """The operand as a product, if only of itself."""
-        lever = jnp.maximum(self.range.magnitude, 1)
+        amplification = jnp.maximum(self.range.magnitude, 1)
         if self.trail is None:
-            return Trail(lever=lever)
-        return replace(self.trail, lever=jnp.maximum(self.trail.reach, lever), offset=None)
+            return Trail(amplification=amplification)
+        return replace(
+            self.trail, amplification=jnp.maximum(self.trail.reach, amplification), offset=None
+        )
 
 
 def scale(
-    x: Ledger, left: Factor, right: Factor, number_format: FloatFormat, deployment: Deployment
-) -> tuple[Ledger, Trail]:
-    """Multiply each term of `x`, the ledger of `left`, by `right`."""
+    x: PendingSum, left: Factor, right: Factor, number_format: FloatFormat, deployment: Deployment
+) -> tuple[PendingSum, Trail]:
+    """Multiply each term of `x`, the pending sum of `left`, by `right`."""
     old, mine, theirs = x.counts, left.factors, right.factors
     unit = theirs.units + deployment.unit(number_format)
     lost = theirs.underflows + 2 * deployment.underflow(number_format)
@@ -51,13 +53,17 @@ def scale(
         own=old.own + 4,
         scaled=True,
     )
-    error = jnp.zeros((), x.totals.peak.dtype) if right.error is None else right.error
-    totals = _scaled(x.totals, right.range, error, theirs.lever)
-    dust = jnp.full_like(totals.peak, counts.underflows)
-    trail = Trail(
-        lever=mine.lever * theirs.lever, units=mine.units + unit, underflows=mine.underflows + lost
+    error = (
+        jnp.zeros((), x.totals.largest_intermediate.dtype) if right.error is None else right.error
     )
-    product = Ledger(replace(totals, dust=dust), counts).undefined_where(
+    totals = _scaled(x.totals, right.range, error, theirs.amplification)
+    underflow_error = jnp.full_like(totals.largest_intermediate, counts.underflows)
+    trail = Trail(
+        amplification=mine.amplification * theirs.amplification,
+        units=mine.units + unit,
+        underflows=mine.underflows + lost,
+    )
+    product = PendingSum(replace(totals, underflow_error=underflow_error), counts).undefined_where(
         _zero_times_infinity(left.range, right.range)
         | _zero_times_infinity(right.range, left.range)
     )
@@ -69,7 +75,7 @@ def _zero_times_infinity(a: Box, b: Box) -> Array:
 
 
 @jax.jit
-def _scaled(t: Totals, by: Box, error: Array, lever: Array) -> Totals:
+def _scaled(t: Totals, by: Box, error: Array, amplification: Array) -> Totals:
     rising, falling = jnp.maximum(by.upper, 0), jnp.maximum(-by.lower, 0)
     above, below = jnp.maximum(by.lower, 0), jnp.maximum(-by.upper, 0)
     largest = format_of(rising.dtype).largest
@@ -83,7 +89,7 @@ def _scaled(t: Totals, by: Box, error: Array, lever: Array) -> Totals:
     # |x·s - ideal x · ideal s| ≤ |x - ideal x|·|s| + |ideal x|·|s - ideal s| for the exact total.
     ideal = jnp.minimum(jnp.maximum(t.positive, t.negative), t.magnitude) + t.carried
     carried = positive_product(t.carried, by.magnitude) + positive_product(ideal, error)
-    peak = t.peak * lever
+    largest_intermediate = t.largest_intermediate * amplification
     return Totals(
         highest(t.positive, t.negative),
         highest(t.negative, t.positive),
@@ -91,15 +97,19 @@ def _scaled(t: Totals, by: Box, error: Array, lever: Array) -> Totals:
         lowest(t.least_negative, t.least_positive),
         positive_product(t.magnitude, by.magnitude),
         carried,
-        jnp.broadcast_to(t.steps, peak.shape),
-        t.dust,
-        peak,
+        jnp.broadcast_to(t.steps, largest_intermediate.shape),
+        t.underflow_error,
+        largest_intermediate,
     )
 
 
 def contract(
-    form: Form, operands: list[Factor], formats: ProductFormats, deployment: Deployment, tight: bool
-) -> Ledger:
+    form: BilinearMap,
+    operands: list[Factor],
+    formats: ProductFormats,
+    deployment: Deployment,
+    tight: bool,
+) -> PendingSum:
     """The terms of a matrix product or convolution. `tight` costs two more products."""
     fan_in, trails = max(form.fan_in, 1), [x.factors for x in operands]
     narrowed = [not formats.operand.holds(x.format) for x in operands]
@@ -128,8 +138,10 @@ def contract(
     )
     magnitude, positive, negative, nonzero = _term_totals(form, a, b, tight)
     zero = jnp.zeros_like(magnitude)
-    # An infinite lever belongs to an infinite operand, which already spoils what it reaches.
-    levers = [jnp.max(jnp.where(x.lever < jnp.inf, x.lever, 1), initial=1) for x in trails]
+    # An infinite amplification comes from an infinite operand, which spoils what it reaches anyway.
+    amplifications = [
+        jnp.max(jnp.where(x.amplification < jnp.inf, x.amplification, 1), initial=1) for x in trails
+    ]
     totals = Totals(
         positive,
         negative,
@@ -138,17 +150,20 @@ def contract(
         magnitude,
         zero + _carried(form, *operands),
         jnp.maximum(nonzero - 1, 0) * step + zero,
-        positive_product(counts.underflows, levers[0]) * levers[1] + zero,
-        jnp.maximum(levers[0] * levers[1], magnitude),
+        positive_product(counts.underflows, amplifications[0]) * amplifications[1] + zero,
+        jnp.maximum(amplifications[0] * amplifications[1], magnitude),
     )
     if not any(x.trail for x in operands):
-        return Ledger(totals, counts)
+        return PendingSum(totals, counts)
     # The sum may be taken before its operands are scaled, or a scale may move into the other one.
-    unscaled = form(*(x.lever for x in trails)) if fan_in > 1 else totals.peak
-    reach = jnp.maximum(unscaled, totals.peak)
+    unscaled = (
+        form(*(x.amplification for x in trails)) if fan_in > 1 else totals.largest_intermediate
+    )
+    reach = jnp.maximum(unscaled, totals.largest_intermediate)
     narrowest = replace(counts, format=counts.format.narrowed(formats.operand))
-    return Ledger(totals, counts).undefined_where(
-        ~(reach < counts.safe_peak) | ~(levers[0] * levers[1] < narrowest.safe_peak)
+    return PendingSum(totals, counts).undefined_where(
+        ~(reach < counts.safe_intermediate)
+        | ~(amplifications[0] * amplifications[1] < narrowest.safe_intermediate)
     )
 
 
@@ -159,7 +174,9 @@ def _narrow(box: Box, operand: FloatFormat) -> Box:
 
 
 @jax.jit(static_argnums=(0, 3))
-def _term_totals(form: Form, a: Box, b: Box, tight: bool) -> tuple[Array, Array, Array, Array]:
+def _term_totals(
+    form: BilinearMap, a: Box, b: Box, tight: bool
+) -> tuple[Array, Array, Array, Array]:
     """Bound S, P, N and the number of terms that can be non-zero."""
     fan_in, dtype = max(form.fan_in, 1), a.lower.dtype
     floor = OUTWARD.underflow(2 * fan_in, dtype)
@@ -179,7 +196,7 @@ def _term_totals(form: Form, a: Box, b: Box, tight: bool) -> tuple[Array, Array,
     return both, positive, negative, form(*((x.magnitude > 0).astype(dtype) for x in (a, b)))
 
 
-def _carried(form: Form, a: Factor, b: Factor) -> Array | float:
+def _carried(form: BilinearMap, a: Factor, b: Factor) -> Array | float:
     """|a·b - ideal a · ideal b| ≤ |a - ideal a|·|b| + |ideal a|·|b - ideal b|."""
     parts = [] if a.error is None else [form(a.error, b.range.magnitude)]
     if b.error is not None:

@@ -14,15 +14,15 @@ from jax import Array
 
 from absint.domains.sound import sums
 from absint.domains.sound.origin import Origin, Trail, any_argument
-from absint.domains.sound.pending import Counts, Ledger
+from absint.domains.sound.pending import Counts, PendingSum
 from absint.domains.sound.products import Factor
 from absint.domains.sound.value import Deployed, Tracked
-from absint.numerics.arithmetic import OUTWARD, pin, times
+from absint.numerics.arithmetic import OUTWARD, materialise, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FLOAT32, FloatFormat
-from absint.program.maps import Form, Pattern
-from absint.program.operations import Operation, Product
+from absint.program.maps import BilinearMap, Pattern
+from absint.program.operations import Bilinear, Operation
 from absint.relaxations.elementary import LARGEST_EXPONENT, Power
 from absint.relaxations.function import Function
 from absint.relaxations.table import EXP
@@ -32,13 +32,13 @@ def through_function(
     function: Function,
     result: Deployed,
     origin: Origin,
-    operand: Callable[[], Ledger],
+    operand: Callable[[], PendingSum],
     *,
     may_merge: bool,
     held: FloatFormat,
     deployment: Deployment,
 ) -> tuple[Deployed, Origin]:
-    """Widen `result`, and find its origin. `operand()` is the operand's ledger."""
+    """Widen `result`, and find its origin. `operand()` is the operand's pending sum."""
     if isinstance(function, Power):
         return _power(function, result, origin, may_merge, held, deployment)
     match function.name:
@@ -58,7 +58,9 @@ def through_function(
             if trail and function.name == "rsqrt":
                 # Two of these make a reciprocal.
                 square = OUTWARD.multiply(result.range, result.range).magnitude
-                trail = replace(trail, lever=OUTWARD.up(trail.lever * jnp.maximum(square, 1)))
+                trail = replace(
+                    trail, amplification=OUTWARD.up(trail.amplification * jnp.maximum(square, 1))
+                )
             return result, Origin(trail=trail, argument=origin.argument)
         case "erfc" if origin.trail:
             # JAX spells it out with the operand's square, in at least float32. Below this limit
@@ -72,9 +74,9 @@ def through_function(
 def _inverse(of: Trail, value: Box, held: FloatFormat, deployment: Deployment) -> Trail:
     """The factors of the reciprocal of a product: a/(b/c) may become a·c/b."""
     # Π max(1, 1/|factor|) = Π max(1, |factor|) / Π |factor|
-    lever = jnp.maximum(OUTWARD.up(of.reach * value.magnitude, 2), 1)
+    amplification = jnp.maximum(OUTWARD.up(of.reach * value.magnitude, 2), 1)
     trail = Trail(
-        lever=lever,
+        amplification=amplification,
         units=of.units + deployment.allowance("reciprocal", held).relative * held.epsilon,
         underflows=of.underflows + 2 * deployment.underflow(held),
     )
@@ -95,70 +97,80 @@ def _power(
         argument = merged_exponents([argument] * count, held, deployment)
         result = Deployed(*with_exponent_error(result.range, result.error, argument), result.nan)
     if trail:
-        lever = OUTWARD.up(trail.reach**count, count)
+        amplification = OUTWARD.up(trail.reach**count, count)
         lost = count * (trail.underflows + 2 * deployment.underflow(held))
         counts = Counts(held, factors=count * (trail.units + deployment.unit(held)))
-        dust = OUTWARD.up(lever * (lost * counts.growth), 2)
-        box = OUTWARD.widen(result.range, dust)
+        underflow_error = OUTWARD.up(amplification * (lost * counts.growth), 2)
+        box = OUTWARD.widen(result.range, underflow_error)
         box = Box(jnp.maximum(box.lower, 0), box.upper) if power.never_negative else box
-        result = Deployed(box, OUTWARD.up(result.error + dust), result.nan)
-        result = result.undefined_where(~(lever < counts.safe_peak))
-        trail = Trail(lever=lever, underflows=lost, direct=False)
+        result = Deployed(box, OUTWARD.up(result.error + underflow_error), result.nan)
+        result = result.undefined_where(~(amplification < counts.safe_intermediate))
+        trail = Trail(amplification=amplification, underflows=lost, direct=False)
     return result, Origin(trail=trail, argument=argument)
 
 
 def merged_exponents(
-    arguments: Sequence[Ledger], held: FloatFormat, deployment: Deployment
-) -> Ledger:
+    arguments: Sequence[PendingSum], held: FloatFormat, deployment: Deployment
+) -> PendingSum:
     """The sum a + b + ... that takes the place of exp(a)·exp(b)·..., for any signs."""
     return reduce(lambda a, b: sums.add(a, b, held, deployment), (x.unsigned() for x in arguments))
 
 
-def with_exponent_error(box: Box, error: Array, exponent: Ledger) -> tuple[Box, Array]:
+def with_exponent_error(box: Box, error: Array, exponent: PendingSum) -> tuple[Box, Array]:
     """Multiply by eᵗ for any t within the rounding error of `exponent`."""
-    reach = pin(exponent.rounding())
+    reach = materialise(exponent.rounding())
     # |eᵗ - 1| ≤ 2|t| for |t| ≤ 1.25.
-    share = pin(jnp.where(reach <= 1.25, 2 * reach, EXP.image(Box(reach, reach), OUTWARD).upper))
+    share = materialise(
+        jnp.where(reach <= 1.25, 2 * reach, EXP.image(Box(reach, reach), OUTWARD).upper)
+    )
     factor = Box(jnp.maximum(OUTWARD.down(1 - share), 0), OUTWARD.up(1 + share))
-    return pin((OUTWARD.multiply(box, factor), OUTWARD.up(error + times(share, box.magnitude), 2)))
+    return materialise(
+        (OUTWARD.multiply(box, factor), OUTWARD.up(error + times(share, box.magnitude), 2))
+    )
 
 
-def _undone(origin: Origin, argument: Ledger | None, result: Deployed, held: FloatFormat) -> Origin:
+def _undone(
+    origin: Origin, argument: PendingSum | None, result: Deployed, held: FloatFormat
+) -> Origin:
     """Two functions may cancel, and leave the `argument` of the first."""
     hidden = covering(result, [argument.unsigned()] if argument else [], held)
     # log(√x) becomes ½·log(x), and log(xⁿ) becomes n·log|x|.
-    lever = (2 if argument else LARGEST_EXPONENT) * hidden.totals.peak
-    hidden = Trail(lever=lever, underflows=hidden.counts.underflows).as_term(hidden)
+    amplification = (2 if argument else LARGEST_EXPONENT) * hidden.totals.largest_intermediate
+    hidden = Trail(amplification=amplification, underflows=hidden.counts.underflows).as_term(hidden)
     if origin.trail:
-        trail = replace(origin.trail, lever=jnp.maximum(lever, origin.trail.lever))
+        trail = replace(
+            origin.trail, amplification=jnp.maximum(amplification, origin.trail.amplification)
+        )
     else:
-        trail = Trail(lever=lever, underflows=hidden.counts.underflows, direct=False)
+        trail = Trail(
+            amplification=amplification, underflows=hidden.counts.underflows, direct=False
+        )
     return replace(origin, trail=trail, hidden=hidden)
 
 
-def covering(value: Deployed, ledgers: Sequence[Ledger], held: FloatFormat) -> Ledger:
-    """A ledger for a value that is one term, or else one of these sums.
+def covering(value: Deployed, pending_sums: Sequence[PendingSum], held: FloatFormat) -> PendingSum:
+    """A pending sum for a value that is one term, or else one of these sums.
 
     Adding such a sum exactly is an evaluation too, so its total is within the value's own error.
     """
-    ledger = sums.either([Ledger.of_one(value.range, value.error, held), *ledgers])
-    return replace(ledger, totals=replace(ledger.totals, carried=value.error))
+    pending_sum = sums.either([PendingSum.of_one(value.range, value.error, held), *pending_sums])
+    return replace(pending_sum, totals=replace(pending_sum.totals, carried=value.error))
 
 
-def is_elementwise(form: Form) -> bool:
+def is_elementwise(form: BilinearMap) -> bool:
     """Whether XLA writes a matrix product or a convolution as a product and a reduction."""
     return form.fan_in == 1 or form.fan_out(0) == form.fan_out(1) == 1
 
 
 def small_product(
     operation: Operation,
-    own: Ledger,
+    own: PendingSum,
     operands: Sequence[Tracked],
     factors: Sequence[Factor],
     deployment: Deployment,
-) -> tuple[Ledger, Origin]:
-    """Widen `own`, the ledger of a product that `is_elementwise`, and find the result's origin."""
-    assert isinstance(operation.kind, Product)
+) -> tuple[PendingSum, Origin]:
+    """Widen `own`, the pending sum of a product that `is_elementwise`, and find its origin."""
+    assert isinstance(operation.kind, Bilinear)
     form, hidden = operation.kind.form, []
     for side, x in enumerate(operands):
         # The sum that feeds the product joins it if the other operand turns out to be 1.
@@ -175,7 +187,7 @@ def small_product(
         return own, Origin()
     left, right = (x.factors for x in factors)
     trail = Trail(
-        lever=OUTWARD.up(form(left.lever, right.lever)),
+        amplification=OUTWARD.up(form(left.amplification, right.amplification)),
         underflows=own.counts.underflows,
         direct=False,
     )
@@ -187,13 +199,13 @@ def small_product(
     argument = merged_exponents(arguments, own.counts.format, deployment) if arguments else None
     found = Origin(trail=trail, argument=argument)
     if hidden:
-        ledger = sums.either([own, *hidden])
-        totals = replace(ledger.totals, carried=own.totals.carried)
-        found = replace(found, hidden=replace(ledger, totals=totals))
+        pending_sum = sums.either([own, *hidden])
+        totals = replace(pending_sum.totals, carried=own.totals.carried)
+        found = replace(found, hidden=replace(pending_sum, totals=totals))
     return own, found
 
 
-def _total(form: Form, side: int, x: Array, factor: Array | int) -> Array:
+def _total(form: BilinearMap, side: int, x: Array, factor: Array | int) -> Array:
     """Bound the form of two non-negative arrays, of which `x` is the operand on `side`."""
     mine = jnp.broadcast_to(x, form.operands[side])
     theirs = jnp.broadcast_to(jnp.asarray(factor, x.dtype), form.operands[1 - side])
@@ -201,14 +213,21 @@ def _total(form: Form, side: int, x: Array, factor: Array | int) -> Array:
 
 
 def _distributed(
-    form: Form, side: int, operand: Ledger, other: Factor, own: Counts, deployment: Deployment
-) -> Ledger:
+    form: BilinearMap,
+    side: int,
+    operand: PendingSum,
+    other: Factor,
+    own: Counts,
+    deployment: Deployment,
+) -> PendingSum:
     """The sum that `form` is if the terms of the operand on `side` enter it, for any signs."""
     t = operand.totals
     totals = replace(
         jax.tree.map(lambda x: jnp.zeros(form.target, x.dtype), t),
         magnitude=_total(form, side, t.magnitude, other.range.magnitude),
-        peak=_total(form, side, t.peak, other.factors.lever),
+        largest_intermediate=_total(
+            form, side, t.largest_intermediate, other.factors.amplification
+        ),
     )
     counts = replace(
         operand.counts,
@@ -219,4 +238,4 @@ def _distributed(
     # The totals are added up already, so this only counts the additions.
     additions = Pattern(lambda x: x, form.target, form.target, form.fan_in, 0)
     held = own.format.narrowed(counts.format)
-    return sums.total(Ledger(totals, counts).unsigned(), additions, held, deployment)
+    return sums.total(PendingSum(totals, counts).unsigned(), additions, held, deployment)

@@ -15,7 +15,7 @@ from absint.domains.interval import Interval
 from absint.domains.sound import nonlinear, origin, products, rewrites, sums
 from absint.domains.sound.composites import follow
 from absint.domains.sound.origin import Origin
-from absint.domains.sound.pending import Ledger
+from absint.domains.sound.pending import PendingSum
 from absint.domains.sound.products import Factor
 from absint.domains.sound.value import Deployed, Tracked, flushed, reconcile
 from absint.numerics.arithmetic import OUTWARD
@@ -25,6 +25,7 @@ from absint.numerics.formats import FLOAT32, FloatFormat, format_of, is_float
 from absint.program.nested import Composite
 from absint.program.operations import (
     Add,
+    Bilinear,
     Cast,
     Compare,
     Elementwise,
@@ -33,7 +34,6 @@ from absint.program.operations import (
     Move,
     Movement,
     Operation,
-    Product,
     Role,
     Select,
     Sum,
@@ -47,7 +47,7 @@ BOXES = Interval(arithmetic=OUTWARD)
 SPARE_LINKS = 64
 """A sum is not written out to more operations than this plus the values that the program has."""
 
-Result = tuple[Deployed | Ledger, Origin]
+Result = tuple[Deployed | PendingSum, Origin]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Rules:
 
     def apply(self, operation: Operation, operands: Sequence[Any]) -> Tracked:
         kind = operation.kind
-        if isinstance(kind, Product) and kind.precision is not None:
+        if isinstance(kind, Bilinear) and kind.precision is not None:
             return self._contract(operation, kind, operands)
         if isinstance(kind, Elementwise):
             return self._elementwise(operation, kind.function, self.lift(operands[0]))
@@ -82,7 +82,7 @@ class Rules:
                 result = self._add(operation, signs, data)
             case Sum():
                 result = self._sum(operation, kind, operands, data[0])
-            case Product():
+            case Bilinear():
                 result = self._multiply(operation, data)
             case Compare():
                 result = nonlinear.compare(kind, *self._consumed(data)), Origin()
@@ -109,13 +109,13 @@ class Rules:
             return ideal.box
         return self.inner.to_box(ideal) if tight else self.inner.enclosure(ideal)
 
-    def settle(self, x: Tracked, tight: bool = False) -> Deployed:
+    def close(self, x: Tracked, tight: bool = False) -> Deployed:
         """Charge all pending roundings. `tight` asks the inner domain for its best bounds."""
-        return self._settled(x.state, self.ideal_box(x.ideal, tight), tight)
+        return self._closed(x.state, self.ideal_box(x.ideal, tight), tight)
 
-    def _settled(self, state: Deployed | Ledger, ideal: Box, tight: bool) -> Deployed:
-        if isinstance(state, Ledger):
-            return reconcile(*state.settle(self.tight), ideal)
+    def _closed(self, state: Deployed | PendingSum, ideal: Box, tight: bool) -> Deployed:
+        if isinstance(state, PendingSum):
+            return reconcile(*state.close(self.tight), ideal)
         if tight and self.inner.relational:
             return reconcile(state.range, state.error, state.nan, ideal)
         return state
@@ -138,8 +138,8 @@ class Rules:
         return Known(centre, centre.dtype), radius
 
     def _consumed(self, operands: Sequence[Tracked]) -> tuple[list[Deployed], list[Box]]:
-        settled = [self.settle(x, tight=True) for x in operands]
-        return settled, [self.ideal_box(x.ideal, tight=True) for x in operands]
+        closed = [self.close(x, tight=True) for x in operands]
+        return closed, [self.ideal_box(x.ideal, tight=True) for x in operands]
 
     def _composite(self, operation: Operation, kind: Composite, x: Tracked, *rest: Any) -> Tracked:
         boxed = replace(x, ideal=self.ideal_box(x.ideal, tight=True))
@@ -152,30 +152,34 @@ class Rules:
     def _format(self, variable: Variable) -> FloatFormat:
         return self.deployment.storage(variable.dtype)
 
-    def _ledger(self, x: Tracked, operation: Operation, joins_constants: bool = True) -> Ledger:
+    def _pending_sum(
+        self, x: Tracked, operation: Operation, joins_constants: bool = True
+    ) -> PendingSum:
         """The terms of an operand, which is a single term if its sum can't go on."""
-        ledger = x.open_sum
+        pending_sum = x.open_sum
         if (
-            ledger is None
-            or ledger.counts.links > SPARE_LINKS + operation.output.id
-            or (ledger.counts.sealed and not joins_constants)
+            pending_sum is None
+            or pending_sum.counts.links > SPARE_LINKS + operation.output.id
+            or (pending_sum.counts.sealed and not joins_constants)
         ):
-            deployed = self.settle(x)
-            ledger = Ledger.of_one(deployed.range, deployed.error, self._format(operation.output))
-            return ledger if x.origin.trail is None else x.origin.trail.as_term(ledger)
-        return ledger
+            deployed = self.close(x)
+            pending_sum = PendingSum.of_one(
+                deployed.range, deployed.error, self._format(operation.output)
+            )
+            return pending_sum if x.origin.trail is None else x.origin.trail.as_term(pending_sum)
+        return pending_sum
 
     def _factor(self, x: Tracked, variable: Variable) -> Factor:
-        deployed, held = self.settle(x), _source_format(variable.dtype)
+        deployed, held = self.close(x), _source_format(variable.dtype)
         return Factor(deployed.range, deployed.error, x.origin.trail, held)
 
     def _move(self, operation: Operation, movement: Movement, data: Sequence[Tracked]) -> Result:
-        found, ledger = origin.moved([x.origin for x in data], movement), None
+        found, pending_sum = origin.moved([x.origin for x in data], movement), None
         if any(x.open_sum for x in data):
-            ledger = sums.move([self._ledger(x, operation) for x in data], movement)
-        if ledger and any(x.ledger for x in data):
-            return ledger, found
-        return jax.tree.map(movement, *(x.state for x in data)), replace(found, hidden=ledger)
+            pending_sum = sums.move([self._pending_sum(x, operation) for x in data], movement)
+        if pending_sum and any(x.pending_sum for x in data):
+            return pending_sum, found
+        return jax.tree.map(movement, *(x.state for x in data)), replace(found, hidden=pending_sum)
 
     def _cast(self, operation: Operation, x: Tracked) -> Result:
         (source,), target = operation.inputs, operation.output.dtype
@@ -186,20 +190,20 @@ class Rules:
             held, storage = format_of(source.dtype), self.deployment.storage(target)
             hidden = x.origin.hidden and sums.store(x.origin.hidden, held, storage, self.deployment)
             return self._store(x, held, target), replace(x.origin, hidden=hidden)
-        deployed, storage = self.settle(x), self.deployment.storage(target)
+        deployed, storage = self.close(x), self.deployment.storage(target)
         rounded = self._store(x, _source_format(source.dtype), target)
         small = deployed.range.magnitude <= min(2.0**storage.bits, storage.largest)
-        either = self.settle(Tracked(x.ideal, rounded))
+        either = self.close(Tracked(x.ideal, rounded))
         return jax.tree.map(lambda a, b: jnp.where(small, a, b), deployed, either), Origin()
 
-    def _store(self, x: Tracked, source: FloatFormat, dtype: Any) -> Deployed | Ledger:
+    def _store(self, x: Tracked, source: FloatFormat, dtype: Any) -> Deployed | PendingSum:
         target = self.deployment.storage(dtype)
-        if x.ledger:
-            return sums.store(x.ledger, source, target, self.deployment)
-        deployed = self.settle(x)
+        if x.pending_sum:
+            return sums.store(x.pending_sum, source, target, self.deployment)
+        deployed = self.close(x)
         if not target.holds(source):
-            ledger = Ledger.of_one(deployed.range, deployed.error, source)
-            return sums.store(ledger, source, target, self.deployment)
+            pending_sum = PendingSum.of_one(deployed.range, deployed.error, source)
+            return sums.store(pending_sum, source, target, self.deployment)
         return _flush(deployed, self.deployment.underflow(target))
 
     def _add(self, operation: Operation, signs: tuple[int, ...], data: Sequence[Tracked]) -> Result:
@@ -209,15 +213,15 @@ class Rules:
         if len(data) == 1 and isinstance(state := data[0].state, Deployed):
             return state if signs[0] == 1 else replace(state, range=-state.range), origins[0]
         alone = sum(variable.role == Role.VARYING for variable in operation.inputs) < 2
-        ledgers = [self._ledger(x, operation, alone or operation.may_merge) for x in data]
-        signed = [x if sign == 1 else -x for x, sign in zip(ledgers, signs, strict=True)]
+        pending_sums = [self._pending_sum(x, operation, alone or operation.may_merge) for x in data]
+        signed = [x if sign == 1 else -x for x, sign in zip(pending_sums, signs, strict=True)]
         if len(data) == 1:
             return signed[0], replace(origins[0], hidden=None)
         number_format, kept = self._format(operation.output), []
         for mine, theirs in ((0, 1), (1, 0)):
             may_be_constant = operation.may_merge or operation.inputs[theirs].role != Role.VARYING
             if may_be_constant and (origins[mine].trail or origins[mine].argument):
-                term = self.settle(data[theirs]).range
+                term = self.close(data[theirs]).range
                 kept.append((origins[mine], term if signs[theirs] == 1 else -term))
         found = origin.shifted(kept, number_format.epsilon, operation.may_merge)
         return sums.add(signed[0], signed[1], number_format, self.deployment), found
@@ -226,21 +230,21 @@ class Rules:
         result = self._format(operation.output)
         # XLA keeps the partial sums of a reduction in the traced dtype, even on matrix hardware.
         accumulator = result.narrowed(self.deployment.accumulation(operation.output.dtype))
-        terms, pattern = self._ledger(x, operation, False), kind.bind(operation, operands)
-        ledger = sums.total(terms, pattern, accumulator, self.deployment)
+        terms, pattern = self._pending_sum(x, operation, False), kind.bind(operation, operands)
+        pending_sum = sums.total(terms, pattern, accumulator, self.deployment)
         may_vanish = operation.may_merge or pattern.fan_in == 1
         found = origin.summed(x.origin, pattern) if may_vanish else Origin()
-        return sums.store(ledger, accumulator, result, self.deployment), found
+        return sums.store(pending_sum, accumulator, result, self.deployment), found
 
     def _multiply(self, operation: Operation, data: Sequence[Tracked]) -> Result:
         def priority(at: int) -> tuple[bool, Role]:
-            ledger = data[at].open_sum
-            return bool(ledger and ledger.counts.additions), operation.inputs[at].role
+            pending_sum = data[at].open_sum
+            return bool(pending_sum and pending_sum.counts.additions), operation.inputs[at].role
 
         # The product may be distributed over the terms of one operand.
         side, held = max((0, 1), key=priority), self._format(operation.output)
         by_constant = operation.inputs[1 - side].role != Role.VARYING
-        terms = self._ledger(data[side], operation, by_constant)
+        terms = self._pending_sum(data[side], operation, by_constant)
         left, right = (self._factor(data[at], operation.inputs[at]) for at in (side, 1 - side))
         arguments = [x.origin.argument for x in data if x.origin.argument]
         argument = origin.any_argument([x.origin for x in data])
@@ -260,16 +264,16 @@ class Rules:
         self, operation: Operation, kind: Select | Extremum, data: Sequence[Tracked]
     ) -> Result:
         rule = nonlinear.select if isinstance(kind, Select) else partial(nonlinear.extremum, kind)
-        settled, ideals = self._consumed(data)
-        state = rule(settled, ideals)
+        closed, ideals = self._consumed(data)
+        state = rule(closed, ideals)
         if not (operation.may_merge and is_float(operation.output.dtype)):
             return state, Origin()
         if isinstance(kind, Select):
             first, axes = 1, None
-            possible, _ = choices.possible_cases(settled[0].range, len(data) - 1)
+            possible, _ = choices.possible_cases(closed[0].range, len(data) - 1)
         else:
             first, axes = 0, kind.axes
-            possible = nonlinear.contenders(kind, settled, ideals)
+            possible = nonlinear.contenders(kind, closed, ideals)
 
         def largest(values: Sequence[Array]) -> Array:
             each = (jnp.where(p, x, -jnp.inf) for x, p in zip(values, possible, strict=True))
@@ -280,15 +284,15 @@ class Rules:
         if not any(x.open_sum for x in cases):
             return state, found
         # The rounding of these sums is still to be charged, so only what they carry passes through.
-        ledgers = [self._ledger(x, operation) for x in cases]
-        pairs = zip(settled[first:], ledgers, strict=True)
-        pending = [replace(x, error=ledger.totals.carried) for x, ledger in pairs]
-        hidden = sums.either(ledgers, largest)
-        totals = replace(hidden.totals, carried=rule([*settled[:first], *pending], ideals).error)
+        pending_sums = [self._pending_sum(x, operation) for x in cases]
+        pairs = zip(closed[first:], pending_sums, strict=True)
+        pending = [replace(x, error=pending_sum.totals.carried) for x, pending_sum in pairs]
+        hidden = sums.either(pending_sums, largest)
+        totals = replace(hidden.totals, carried=rule([*closed[:first], *pending], ideals).error)
         hidden = replace(hidden, totals=totals).undefined_where(state.nan)
         return state, replace(found, hidden=hidden)
 
-    def _contract(self, operation: Operation, kind: Product, operands: Sequence[Any]) -> Tracked:
+    def _contract(self, operation: Operation, kind: Bilinear, operands: Sequence[Any]) -> Tracked:
         ideals, factors, is_small = [], [], rewrites.is_elementwise(kind.form)
         for x, variable in zip(operands, operation.inputs, strict=True):
             if isinstance(x, Known) and is_float(variable.dtype):
@@ -299,7 +303,7 @@ class Rules:
                 ideal, factor = x.ideal, self._factor(x, variable)
                 if not isinstance(ideal, Known):
                     # As a noise symbol an error can cancel later. As a remainder it only grows.
-                    ideal, factor = self.absorb(ideal, self.settle(x)), replace(factor, error=None)
+                    ideal, factor = self.absorb(ideal, self.close(x)), replace(factor, error=None)
             if factor.trail and not (factor.trail.direct or is_small):
                 factor = replace(factor, trail=None)
             ideals.append(ideal)
@@ -310,26 +314,26 @@ class Rules:
         # Operands that are wider than the result may be converted to its type first.
         formats = self.deployment.product(kind.precision, jnp.result_type(*traced), result)
         formats = formats._replace(operand=formats.operand.narrowed(format_of(result)))
-        ledger = products.contract(kind.form, factors, formats, self.deployment, self.tight)
+        pending_sum = products.contract(kind.form, factors, formats, self.deployment, self.tight)
         storage = self._format(operation.output)
         found = Origin()
         if is_small:
             each = [self.lift(x) for x in operands]
-            ledger, found = rewrites.small_product(
-                operation, ledger, each, factors, self.deployment
+            pending_sum, found = rewrites.small_product(
+                operation, pending_sum, each, factors, self.deployment
             )
-        ledger = sums.store(ledger, formats.accumulator, storage, self.deployment)
+        pending_sum = sums.store(pending_sum, formats.accumulator, storage, self.deployment)
         if found.hidden:
             hidden = sums.store(found.hidden, formats.accumulator, storage, self.deployment)
             found = replace(found, hidden=hidden)
         ideal, slack = self._ideal(operation, ideals)
-        return Tracked(ideal, ledger, found).with_slack(slack)
+        return Tracked(ideal, pending_sum, found).with_slack(slack)
 
     def _elementwise(self, operation: Operation, function: Function, x: Tracked) -> Tracked:
         ideal = x.ideal
         known = isinstance(ideal, Known)
         box: Any = ideal.box if known else self.inner.operand_box(function, ideal)
-        deployed = self._settled(x.state, box, True)
+        deployed = self._closed(x.state, box, True)
         if self.restarts and not known:
             ideal, box = self.inner.from_box(deployed.range), None
         held = self._format(operation.output)
@@ -337,7 +341,7 @@ class Rules:
             function,
             nonlinear.through(function, held, self.deployment, deployed, box),
             x.origin,
-            lambda: self._ledger(x, operation),
+            lambda: self._pending_sum(x, operation),
             may_merge=operation.may_merge,
             held=held,
             deployment=self.deployment,

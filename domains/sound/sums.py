@@ -1,4 +1,4 @@
-"""How additions, reductions, casts and data movement extend a ledger."""
+"""How additions, reductions, casts and data movement extend a pending sum."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.domains.sound.pending import Counts, Ledger
+from absint.domains.sound.pending import Counts, PendingSum
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat
 from absint.program.maps import LinearMap
@@ -18,10 +18,14 @@ Largest = Callable[[Sequence[Array]], Array]
 """Takes an array for each case of a choice, and returns the largest among the possible cases."""
 
 
-def add(a: Ledger, b: Ledger, number_format: FloatFormat, deployment: Deployment) -> Ledger:
+def add(
+    a: PendingSum, b: PendingSum, number_format: FloatFormat, deployment: Deployment
+) -> PendingSum:
     unit, lost = deployment.unit(number_format), 2 * deployment.underflow(number_format)
     totals = jax.tree.map(jnp.add, a.totals, b.totals)
-    totals = replace(totals, steps=totals.steps + unit, dust=totals.dust + lost)
+    totals = replace(
+        totals, steps=totals.steps + unit, underflow_error=totals.underflow_error + lost
+    )
     x, y = a.counts, b.counts
     counts = replace(
         _worst([x, y]),
@@ -34,12 +38,16 @@ def add(a: Ledger, b: Ledger, number_format: FloatFormat, deployment: Deployment
         own=max(x.own, y.own) + 3,
     )
     # A common factor may be applied after the addition.
-    return Ledger(totals, counts).regrouped() if x.scaled and y.scaled else Ledger(totals, counts)
+    return (
+        PendingSum(totals, counts).regrouped()
+        if x.scaled and y.scaled
+        else PendingSum(totals, counts)
+    )
 
 
 def total(
-    x: Ledger, pattern: LinearMap, accumulator: FloatFormat, deployment: Deployment
-) -> Ledger:
+    x: PendingSum, pattern: LinearMap, accumulator: FloatFormat, deployment: Deployment
+) -> PendingSum:
     """Sum up to `pattern.fan_in` elements."""
     old, count = x.counts, pattern.fan_in * x.counts.terms
     units = (count - 1) * deployment.unit(accumulator)
@@ -49,7 +57,12 @@ def total(
     totals = jax.tree.map(pattern, x.totals)
     # Nested sums may be swapped, and then their partial sums are bounded only by S ≤ 2·max(P, N).
     steps = jnp.full_like(totals.steps, 2 * units if old.additions else units)
-    totals = replace(totals, steps=steps, dust=totals.dust + lost, peak=jnp.maximum(totals.peak, 1))
+    totals = replace(
+        totals,
+        steps=steps,
+        underflow_error=totals.underflow_error + lost,
+        largest_intermediate=jnp.maximum(totals.largest_intermediate, 1),
+    )
     counts = Counts(
         old.format.narrowed(accumulator),
         factors=old.factors + old.additions + entry,
@@ -61,10 +74,12 @@ def total(
         own=old.own + pattern.fan_in + 2,
         scaled=old.scaled,
     )
-    return Ledger(totals, counts).regrouped() if old.scaled else Ledger(totals, counts)
+    return PendingSum(totals, counts).regrouped() if old.scaled else PendingSum(totals, counts)
 
 
-def store(x: Ledger, source: FloatFormat, target: FloatFormat, deployment: Deployment) -> Ledger:
+def store(
+    x: PendingSum, source: FloatFormat, target: FloatFormat, deployment: Deployment
+) -> PendingSum:
     """Keep a sum that was held in `source` in the format `target`."""
     if target == source:
         return x
@@ -72,7 +87,9 @@ def store(x: Ledger, source: FloatFormat, target: FloatFormat, deployment: Deplo
         return replace(x.saturated(), counts=replace(x.counts, format=target))
     unit = deployment.unit(target) if target.bits < source.bits else 0.0
     lost = 2 * deployment.underflow(target)
-    totals = replace(x.totals, steps=x.totals.steps + unit, dust=x.totals.dust + lost)
+    totals = replace(
+        x.totals, steps=x.totals.steps + unit, underflow_error=x.totals.underflow_error + lost
+    )
     counts = replace(
         x.counts,
         format=x.counts.format.narrowed(target),
@@ -81,30 +98,30 @@ def store(x: Ledger, source: FloatFormat, target: FloatFormat, deployment: Deplo
         links=x.counts.links + 1,
         own=x.counts.own + 2,
     )
-    return Ledger(totals, counts)
+    return PendingSum(totals, counts)
 
 
-def move(parts: Sequence[Ledger], movement: Movement) -> Ledger:
+def move(parts: Sequence[PendingSum], movement: Movement) -> PendingSum:
     counts = _worst([x.counts for x in parts])
     if movement.kind.fan_out > 1:
         # Copies of a sum are copies of its result: no reduction adds its terms several times.
         counts = replace(counts, terms=1)
-    return Ledger(jax.tree.map(movement, *(x.totals for x in parts)), counts)
+    return PendingSum(jax.tree.map(movement, *(x.totals for x in parts)), counts)
 
 
 def _largest_of_all(values: Sequence[Array]) -> Array:
     return reduce(jnp.maximum, values)
 
 
-def either(ledgers: Sequence[Ledger], largest: Largest = _largest_of_all) -> Ledger:
-    """A ledger for a value that is one of several sums."""
-    each = [x.totals for x in ledgers]
+def either(pending_sums: Sequence[PendingSum], largest: Largest = _largest_of_all) -> PendingSum:
+    """A pending sum for a value that is one of several sums."""
+    each = [x.totals for x in pending_sums]
     totals = replace(
         jax.tree.map(lambda *values: largest(values), *each),
         least_positive=-largest([-x.least_positive for x in each]),
         least_negative=-largest([-x.least_negative for x in each]),
     )
-    return Ledger(totals, _worst([x.counts for x in ledgers]))
+    return PendingSum(totals, _worst([x.counts for x in pending_sums]))
 
 
 def _worst(each: Sequence[Counts]) -> Counts:

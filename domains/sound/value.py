@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.domains.sound.origin import Origin
-from absint.domains.sound.pending import Ledger
-from absint.numerics.arithmetic import OUTWARD, pin
+from absint.domains.sound.pending import PendingSum
+from absint.numerics.arithmetic import OUTWARD, materialise
 from absint.numerics.box import Box
 from absint.relaxations.function import unbounded_where
 
@@ -41,24 +41,24 @@ class Tracked:
     """`ideal` is a value of the inner domain, or a `Known` if it doesn't depend on the box."""
 
     ideal: Any
-    state: Deployed | Ledger
+    state: Deployed | PendingSum
     origin: Origin = field(default_factory=Origin)
 
     @property
-    def ledger(self) -> Ledger | None:
-        return self.state if isinstance(self.state, Ledger) else None
+    def pending_sum(self) -> PendingSum | None:
+        return self.state if isinstance(self.state, PendingSum) else None
 
     @property
-    def open_sum(self) -> Ledger | None:
+    def open_sum(self) -> PendingSum | None:
         """The terms that a later addition or product may take over."""
-        return self.origin.hidden or self.ledger
+        return self.origin.hidden or self.pending_sum
 
     def with_slack(self, slack: Array | None) -> "Tracked":
         """The same value, if the ideal one may be that much further from it."""
         if slack is None:
             return self
         state, hidden = self.state, self.origin.hidden
-        if isinstance(state, Ledger):
+        if isinstance(state, PendingSum):
             state = state.carry(slack)
         else:
             state = replace(state, error=OUTWARD.up(state.error + slack))
@@ -72,7 +72,7 @@ def reconcile(box: Box, error: Array, nan: Array, ideal: Box) -> Deployed:
     """Use the error and the range to tighten each other, given bounds on the ideal value."""
     box = box & OUTWARD.widen(ideal, error)
     error = jnp.minimum(error, OUTWARD.distance(box, ideal))
-    return pin(Deployed(box, error, jnp.zeros(error.shape, bool)).undefined_where(nan))
+    return materialise(Deployed(box, error, jnp.zeros(error.shape, bool)).undefined_where(nan))
 
 
 def flushed(box: Box, tiny: float) -> Box:

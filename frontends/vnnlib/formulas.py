@@ -7,7 +7,7 @@ from fractions import Fraction
 from itertools import chain, combinations, pairwise, product
 from math import prod
 
-from absint.frontends.vnnlib.syntax import Form
+from absint.frontends.vnnlib.syntax import SExpression
 from absint.properties.query import Clause, Constraint
 
 MOST_CLAUSES = 100_000
@@ -21,7 +21,7 @@ _LARGEST = Fraction(sys.float_info.max)
 
 Term = dict[int | None, Fraction]
 """A coefficient for each variable's index. The key None stands for the constant 1."""
-Lookup = Callable[[Form], int]
+Lookup = Callable[[SExpression], int]
 
 # Whether a - b < 0, a - b = 0 and a - b > 0 satisfy the relation.
 RELATIONS = {
@@ -36,7 +36,7 @@ RELATIONS = {
 }
 
 
-def clauses_of(form: Form, lookup: Lookup, negated: bool = False) -> list[Clause]:
+def clauses_of(form: SExpression, lookup: Lookup, negated: bool = False) -> list[Clause]:
     """The formula, or its negation, as a disjunction."""
     head, operands = form.head, form.items[1:]
     if form.word.lower() in ("true", "false"):
@@ -60,7 +60,7 @@ def clauses_of(form: Form, lookup: Lookup, negated: bool = False) -> list[Clause
     raise form.error(f"expected `and`, `or`, `not` or a comparison, not `{found[:60]}`")
 
 
-def all_of(parts: Sequence[list[Clause]], form: Form) -> list[Clause]:
+def all_of(parts: Sequence[list[Clause]], form: SExpression) -> list[Clause]:
     if not all(parts):
         return []
     common = tuple(chain.from_iterable(part[0] for part in parts if len(part) == 1))
@@ -71,13 +71,13 @@ def all_of(parts: Sequence[list[Clause]], form: Form) -> list[Clause]:
     return [sum(chosen, common) for chosen in product(*choices)]
 
 
-def _any_of(parts: Sequence[list[Clause]], form: Form) -> list[Clause]:
+def _any_of(parts: Sequence[list[Clause]], form: SExpression) -> list[Clause]:
     clauses = list(chain.from_iterable(parts))
     _check_size(len(clauses), sum(map(len, clauses)), form)
     return clauses
 
 
-def _check_size(clauses: int, constraints: int, form: Form) -> None:
+def _check_size(clauses: int, constraints: int, form: SExpression) -> None:
     if clauses > MOST_CLAUSES or constraints > MOST_CONSTRAINTS:
         raise form.error(
             f"written out as a disjunction, the property passes the limit of {MOST_CLAUSES:,} "
@@ -99,7 +99,7 @@ def _compared(term: Term, less: bool, equal: bool, greater: bool) -> list[Clause
     return [(below, above)] if equal else [(below,), (above,)]
 
 
-def _term(form: Form, lookup: Lookup) -> Term:
+def _term(form: SExpression, lookup: Lookup) -> Term:
     if _NUMBER.fullmatch(form.word):
         return _checked({None: Fraction(form.word)}, form)
     if form.word:
@@ -130,14 +130,14 @@ def _scaled(term: Term, factor: Fraction | int) -> Term:
     return {at: x * factor for at, x in term.items()}
 
 
-def _sum(terms: Sequence[Term], form: Form) -> Term:
+def _sum(terms: Sequence[Term], form: SExpression) -> Term:
     total: Term = {}
     for term in terms:
         total |= _checked({at: x + total[at] if at in total else x for at, x in term.items()}, form)
     return total
 
 
-def _checked(term: Term, form: Form) -> Term:
+def _checked(term: Term, form: SExpression) -> Term:
     for x in term.values():
         bits = max(x.numerator.bit_length(), x.denominator.bit_length())
         if bits > MOST_BITS or (bits > 1000 and abs(x) > _LARGEST):

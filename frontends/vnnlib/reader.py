@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from absint.frontends.vnnlib.formulas import all_of, clauses_of
-from absint.frontends.vnnlib.syntax import Form, Malformed, forms, place
+from absint.frontends.vnnlib.syntax import Malformed, SExpression, forms, place
 from absint.properties.query import Clause, Constraint, Query, Region, Tensor
 
 MOST_VARIABLES = 10_000_000
@@ -32,13 +32,13 @@ class _Variables:
     """The declarations. A variable's index counts the flat inputs, then the flat outputs."""
 
     def __init__(self) -> None:
-        self.scalars: dict[str, dict[int, Form]] = {"X": {}, "Y": {}}
-        self.tensors: dict[str, list[tuple[Tensor, Form]]] = {"X": [], "Y": []}
+        self.scalars: dict[str, dict[int, SExpression]] = {"X": {}, "Y": {}}
+        self.tensors: dict[str, list[tuple[Tensor, SExpression]]] = {"X": [], "Y": []}
 
     def count(self, side: str) -> int:
         return len(self.scalars[side]) + sum(math.prod(x.shape) for x, _ in self.tensors[side])
 
-    def declare_scalar(self, form: Form) -> None:
+    def declare_scalar(self, form: SExpression) -> None:
         words = [x.word for x in form.items[1:] if x.word]
         match = _SCALAR.fullmatch(words[0]) if words else None
         if match is None or [x.lower() for x in words[1:]] != ["real"]:
@@ -46,7 +46,7 @@ class _Variables:
         if self.scalars[match[1].upper()].setdefault(int(match[2]), form) is not form:
             raise form.error(f"`{words[0]}` is declared twice")
 
-    def declare_network(self, form: Form) -> None:
+    def declare_network(self, form: SExpression) -> None:
         if self.tensors["X"]:
             raise form.error("a query about several networks is not supported")
         for item in form.items[2:]:
@@ -73,7 +73,7 @@ class _Variables:
                 if index >= len(self.scalars[side]):
                     raise form.error(f"the {kind}s must be numbered from 0 without a gap")
 
-    def index(self, form: Form) -> int:
+    def index(self, form: SExpression) -> int:
         scalar = _SCALAR.fullmatch(form.word)
         if scalar and int(scalar[2]) in self.scalars[side := scalar[1].upper()]:
             return int(scalar[2]) + (side == "Y") * self.count("X")
@@ -107,7 +107,7 @@ def _numbers(text: str | None) -> tuple[int, ...]:
     return tuple(map(int, text.split(","))) if text else ()
 
 
-def _query(commands: Sequence[Form]) -> Query:
+def _query(commands: Sequence[SExpression]) -> Query:
     variables, assertions, end = _Variables(), [], None
     for form in commands:
         if form.head in ("declare-const", "declare-fun"):

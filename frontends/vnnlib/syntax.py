@@ -10,12 +10,12 @@ DEEPEST = 200
 _TOKEN = re.compile(r';[^\r\n]*|[()]|"[^"]*"|[^\s();\[]*\s*\[[^\]()]*\]|[^\s();]+')
 
 
-class Form(NamedTuple):
+class SExpression(NamedTuple):
     """A word, or a list in parentheses, which starts `at` characters into the text."""
 
     at: int
     word: str = ""
-    items: tuple["Form", ...] = ()
+    items: tuple["SExpression", ...] = ()
 
     @property
     def head(self) -> str:
@@ -34,9 +34,9 @@ def place(text: str, at: int) -> str:
     return f"line {len(lines)}, column {len(lines[-1]) + 1}"
 
 
-def forms(text: str) -> Iterator[Form]:
+def forms(text: str) -> Iterator[SExpression]:
     """The lists at the top level."""
-    stack: list[tuple[int, list[Form]]] = []
+    stack: list[tuple[int, list[SExpression]]] = []
     for match in _TOKEN.finditer(text):
         token = match.group()
         if token == "(":
@@ -50,12 +50,12 @@ def forms(text: str) -> Iterator[Form]:
         elif not stack:
             raise Malformed(match.start(), f"expected `(`, not `{token[:40]}`")
         elif token != ")":
-            stack[-1][1].append(Form(match.start(), "".join(token.split())))
+            stack[-1][1].append(SExpression(match.start(), "".join(token.split())))
         else:
             at, items = stack.pop()
             if stack:
-                stack[-1][1].append(Form(at, items=tuple(items)))
+                stack[-1][1].append(SExpression(at, items=tuple(items)))
             else:
-                yield Form(at, items=tuple(items))
+                yield SExpression(at, items=tuple(items))
     if stack:
         raise Malformed(stack[0][0], "this `(` is never closed")

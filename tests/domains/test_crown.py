@@ -13,12 +13,12 @@ from jax.nn import relu
 from absint import Box, bounds
 from absint.domains import Crown, FPSoundCrown, Interval, Zonotope
 from absint.linear import graph
-from absint.linear.relaxation import Bend, Line, Mix
-from absint.linear.substitution import Sweep
+from absint.linear.relaxation import Alpha, Line, LinearRelaxation
+from absint.linear.substitution import BackSubstitution
 from absint.numerics.arithmetic import OUTWARD
-from absint.relaxations.function import Band, Lines
+from absint.relaxations.function import Lines, ParallelRelaxation
 from absint.relaxations.table import FUNCTIONS, RELU
-from absint.search.subproblems import APART, highest
+from absint.search.subproblems import APART, upper_bound
 from absint.testing import check_domain
 from tests.oracles.floats import assert_contains
 
@@ -37,7 +37,7 @@ def textbook(weights, lower, upper):
     """CROWN (Zhang et al. 2018) in NumPy, with each layer's bounds cut to its interval bounds."""
     ranges, box = [], (lower, upper)
 
-    def highest(rows):
+    def upper_bound(rows):
         total = 0
         for w, (low, high) in reversed(list(zip(weights, ranges, strict=False))):
             chord = np.maximum(high, 0) / (np.maximum(high, 0) - np.minimum(low, 0))
@@ -47,7 +47,7 @@ def textbook(weights, lower, upper):
 
     for w in weights:
         low, high = (pick(w * box[0], w * box[1]).sum(1) for pick in (np.minimum, np.maximum))
-        ranges.append((np.maximum(-highest(-w), low), np.minimum(highest(w), high)))
+        ranges.append((np.maximum(-upper_bound(-w), low), np.minimum(upper_bound(w), high)))
         box = np.maximum(ranges[-1], 0)
     return ranges[-1]
 
@@ -78,7 +78,7 @@ def test_sparing_the_neurons_that_are_off_changes_no_bound(width):
     def wide(x):
         return weights[2] @ relu(weights[1] @ relu(weights[0] @ x))
 
-    out = jax.vmap(lambda box: bounds(wide, box, domain=Crown(sparing=True)))(boxes)
+    out = jax.vmap(lambda box: bounds(wide, box, domain=Crown(skip_inactive=True)))(boxes)
     for at in range(3):
         expected = textbook(weights, boxes.lower[at], boxes.upper[at])
         np.testing.assert_allclose([out.lower[at], out.upper[at]], expected, 1e-4, 1e-5)
@@ -142,8 +142,8 @@ def test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above():
         zeros = jnp.zeros_like(gaps)
         x = graph.leaf(Box(zeros, zeros), OUTWARD)
         lines = Line(zeros, gaps), Line(zeros, zeros + 1000)
-        y = graph.Node(zeros, ((Bend(lines, lines), x),), None, x.box, OUTWARD)
-        return Sweep(y, APART, {y: Mix(None, None)}).run({y: rows})
+        y = graph.Vertex(zeros, ((LinearRelaxation(lines, lines), x),), None, x.box, OUTWARD)
+        return BackSubstitution(y, APART, {y: Alpha(None, None)}).run({y: rows})
 
     # The exact sum is 0, and the line that isn't used must cost nothing.
     found = np.asarray(jax.jit(bound)(gaps, rows))
@@ -160,10 +160,12 @@ def test_mixing_two_lines_is_paid_for(heights, share):
     # One level line above and two below. A bound on -y must reach the mix of those two.
     def bound(upper, first, second, share):
         zero = jnp.zeros(1)
-        bands = [Band(zero, Box(x + zero, x + zero)) for x in (upper, first, second)]
-        x, lines = graph.leaf(Box(zero, zero), OUTWARD), Lines(bands[1:], bands[:1])
+        relaxations = [
+            ParallelRelaxation(zero, Box(x + zero, x + zero)) for x in (upper, first, second)
+        ]
+        x, lines = graph.leaf(Box(zero, zero), OUTWARD), Lines(relaxations[1:], relaxations[:1])
         y = graph.bend(x, lines, Box(zero - 1, zero + 1))
-        return highest(y, {y: -jnp.ones((1, 1))}, {y: Mix(share[None, None], None)})[0][0]
+        return upper_bound(y, {y: -jnp.ones((1, 1))}, {y: Alpha(share[None, None], None)})[0][0]
 
     arguments = np.float32([*heights, share])
     _, first, second, share = map(Fraction, arguments.tolist())
@@ -174,7 +176,7 @@ def test_mixing_two_lines_is_paid_for(heights, share):
     ("domain", "cases"),
     [
         (FPSoundCrown(), ["network", "tanh"]),
-        (FPSoundCrown(slope_steps=2, sparing=True), ["network"]),
+        (FPSoundCrown(slope_steps=2, skip_inactive=True), ["network"]),
         (FPSoundCrown(intermediate="interval"), ["network"]),
     ],
     ids=lambda x: getattr(x, "name", ""),

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from absint.numerics.arithmetic import pin, pin_with_gradient
+from absint.numerics.arithmetic import materialise, materialise_with_gradient
 
-PINS = [pin, pin_with_gradient]
+PINS = [materialise, materialise_with_gradient]
 SHAPES = [(1,), (7,), (64, 300)]
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about the CPU's fusion")
 

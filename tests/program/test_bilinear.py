@@ -1,4 +1,4 @@
-"""Our products, their transposes, term counts and footprints agree with JAX's Jacobians."""
+"""Our products, their transposes, term counts and receptive fields agree with JAX's Jacobians."""
 
 import jax
 import numpy as np
@@ -60,5 +60,5 @@ def test_footprints_hold_every_element_that_is_read(product):
     form, _, expected, jacobians = product
     for side, jacobian in enumerate(jacobians):
         used = np.nonzero(jacobian)
-        for axis, (source_axis, reads) in form.footprint(side).items():
+        for axis, (source_axis, reads) in form.receptive_field(side).items():
             assert reads.toarray()[used[axis], used[expected.ndim + source_axis]].all()

@@ -8,13 +8,13 @@ import pytest
 
 from absint.numerics.arithmetic import OUTWARD, PLAIN
 from absint.numerics.box import Box
-from absint.relaxations.function import Kink
+from absint.relaxations.function import PiecewiseLinear
 from absint.relaxations.table import RECIPROCAL, RELU
 from tests.oracles.floats import assert_contains, awkward, fractions
 
 FUNCTIONS = {
     "relu": (RELU, lambda x: np.maximum(x, 0)),
-    "abs": (Kink("abs", -1), abs),
+    "abs": (PiecewiseLinear("abs", -1), abs),
     "reciprocal": (RECIPROCAL, lambda x: 1 / np.where(x == 0, Fraction(1, 10**400), x)),
 }
 
@@ -27,8 +27,8 @@ def test_the_image_and_the_band_contain_the_function(name, dtype):
     ends = np.sort(np.where(np.abs(ends) < np.finfo(dtype).tiny, 0, ends), 0)
 
     def relax(box):
-        band = function.band(box, OUTWARD)
-        return function.image(box, OUTWARD), band.slope, band.offsets
+        relaxation = function.parallel_relaxation(box, OUTWARD)
+        return function.image(box, OUTWARD), relaxation.slope, relaxation.offsets
 
     with jax.enable_x64(dtype == "float64"):
         image, slope, offsets = jax.jit(relax)(Box(*ends))
@@ -40,7 +40,9 @@ def test_the_image_and_the_band_contain_the_function(name, dtype):
 
 
 def test_the_band_of_relu_is_the_published_one():
-    band = RELU.band(Box(*np.array([[-1, 1, -2], [3, 2, -1]], np.float32)), PLAIN)
-    np.testing.assert_array_equal(band.slope, [0.75, 1, 0])
-    np.testing.assert_array_equal(band.offsets.lower, [0, 0, 0])
-    np.testing.assert_array_equal(band.offsets.upper, [0.75, 0, 0])
+    relaxation = RELU.parallel_relaxation(
+        Box(*np.array([[-1, 1, -2], [3, 2, -1]], np.float32)), PLAIN
+    )
+    np.testing.assert_array_equal(relaxation.slope, [0.75, 1, 0])
+    np.testing.assert_array_equal(relaxation.offsets.lower, [0, 0, 0])
+    np.testing.assert_array_equal(relaxation.offsets.upper, [0.75, 0, 0])

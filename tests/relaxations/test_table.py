@@ -33,17 +33,17 @@ def test_the_image_the_slopes_and_the_band_contain_the_real_function(name):
     @jax.jit
     def relax(box):
         return [f(box, OUTWARD) for f in (function.image, function.slopes)], vars(
-            function.band(box, OUTWARD)
+            function.parallel_relaxation(box, OUTWARD)
         )
 
-    (image, slopes), band = jax.tree.map(np.ndarray.tolist, jax.device_get(relax(box)))
+    (image, slopes), relaxation = jax.tree.map(np.ndarray.tolist, jax.device_get(relax(box)))
     with mpmath.workprec(120):
         for at, (low, high) in enumerate(zip(box.lower.tolist(), box.upper.tolist(), strict=True)):
             xs = mpmath.linspace(mpmath.mpf(low), mpmath.mpf(high), 17)
             ys = list(map(functions.EXACT[name], xs))
             for x, y, other in zip(xs, ys, [None, *ys], strict=False):
-                offset = y - band["slope"][at] * x
+                offset = y - relaxation["slope"][at] * x
                 assert image.lower[at] <= y <= image.upper[at]
-                assert band["offsets"].lower[at] <= offset <= band["offsets"].upper[at]
+                assert relaxation["offsets"].lower[at] <= offset <= relaxation["offsets"].upper[at]
                 if other is not None and high > low:
                     assert slopes.lower[at] <= (y - other) / (xs[1] - xs[0]) <= slopes.upper[at]

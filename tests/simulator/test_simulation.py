@@ -9,7 +9,7 @@ from jax import lax
 from absint import Box, Deployment
 from absint.engine.tracing import trace
 from absint.frontends import from_onnx
-from absint.program.operations import Kind, Product, Sum
+from absint.program.operations import Bilinear, Kind, Sum
 from absint.simulator.evaluation import CHOICES, varied_evaluations
 from absint.simulator.machine import Machine
 from absint.testing import Evaluation, simulate, sum_terms
@@ -197,14 +197,14 @@ def test_an_unknown_kind_is_executed_and_stored():
 @pytest.mark.parametrize("name", DETECTORS)
 def test_a_fixed_order_opens_each_detector(name):
     detector = Detector.named(name)
-    fixed = {(id_of(Sum | Product, detector), 0): detector.trigger}
+    fixed = {(id_of(Sum | Bilinear, detector), 0): detector.trigger}
     total = run(detector, fixed=fixed, tree="pairwise", order="shuffled")
     assert total == 0 if detector.opens_at_zero else total >= 1
 
 
 def test_a_fixed_order_numbers_the_terms_as_they_are_read_and_spares_other_elements():
     args = point(f32(1, 2, 1)), f32(*[[OMEGA, 0.5, -OMEGA]] * 2), f32(0, 0)
-    product = id_of(Product, layer, *args)
+    product = id_of(Bilinear, layer, *args)
     assert sum_terms(layer, *args, operation=product).tolist() == [[OMEGA, 1, -OMEGA]] * 2
     assert run(layer, *args, fixed={(product, 1): [0, 2, 1]}) == [0, 1]
     joined = sum_terms(layer, *args, operation=product + 1, evaluation=Evaluation(join=True))

@@ -10,7 +10,7 @@ from absint.engine.calls import call
 from absint.engine.rules.movement import aligned
 from absint.engine.rules.table import rule
 from absint.numerics.formats import format_of, is_float
-from absint.program.operations import Add, Cast, Elementwise, Product, Role, Truncate, Variable
+from absint.program.operations import Add, Bilinear, Cast, Elementwise, Role, Truncate, Variable
 from absint.program.products import Multiply
 from absint.relaxations.table import RECIPROCAL, power
 
@@ -34,7 +34,7 @@ def negate(step: Step, x: Variable) -> Variable:
 
 def multiply(step: Step, a: Variable, b: Variable, **like: Any) -> Variable:
     a, b = aligned(step, a, b)
-    return step.emit(Product(Multiply((a.shape, b.shape), step.shape)), a, b, **like)
+    return step.emit(Bilinear(Multiply((a.shape, b.shape), step.shape)), a, b, **like)
 
 
 @rule("mul", reads=["out_dtype"])

@@ -11,10 +11,10 @@ from jax import Array, lax
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
 from absint.engine.rules.movement import aligned, broadcast, move, reshape
-from absint.engine.rules.sums import WINDOW, window_footprint
+from absint.engine.rules.sums import WINDOW, window_receptive_field
 from absint.engine.rules.table import rule
 from absint.numerics.formats import is_float
-from absint.program.maps import Footprint, Shape, same_index
+from absint.program.maps import ReceptiveField, Shape, same_index
 from absint.program.operations import Compare, Elementwise, Extremum, Move, Role, Select, Variable
 from absint.relaxations.table import RELU
 
@@ -128,9 +128,10 @@ def _pool(step: Step, x: Variable) -> Variable:
         zip(WINDOW, (sizes, strides, [(0, 0)] * len(ones), ones, dilation), strict=True)
     )
 
-    def reads(_: int) -> Footprint:
+    def reads(_: int) -> ReceptiveField:
         return {
-            axis + 1: read for axis, read in window_footprint(x.shape, counts, unpadded).items()
+            axis + 1: read
+            for axis, read in window_receptive_field(x.shape, counts, unpadded).items()
         }
 
     taps = math.prod(sizes)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from absint.engine.builder import Step
 from absint.engine.calls import call
 from absint.engine.rules.table import rule
-from absint.program.maps import Footprint, Shape, same_index, window_reads
+from absint.program.maps import ReceptiveField, Shape, same_index, window_reads
 from absint.program.operations import Exact, Move, Role, Variable
 
 
@@ -41,7 +41,7 @@ def reshape(step: Step, x: Variable, shape: Shape) -> Variable:
     if x.shape == shape:
         return x
 
-    def reads(_: int) -> Footprint:
+    def reads(_: int) -> ReceptiveField:
         before = {(math.prod(x.shape[:axis]), size): axis for axis, size in enumerate(x.shape)}
         after = {axis: (math.prod(shape[:axis]), size) for axis, size in enumerate(shape)}
         return same_index({axis: before[at] for axis, at in after.items() if at in before}, shape)
@@ -109,7 +109,9 @@ def _tile(step: Step, x: Variable) -> Variable:
     return move(step, Move(step.primitive, math.prod(step.params["reps"])), x)
 
 
-def _shifted(source: Shape, target: Shape, low: Sequence[int], **steps: Shape | None) -> Footprint:
+def _shifted(
+    source: Shape, target: Shape, low: Sequence[int], **steps: Shape | None
+) -> ReceptiveField:
     """Result i reads the position i · stride - low, and operand j lies at j · base."""
     stride, base = (steps.get(key) or (1,) * len(source) for key in ("stride", "base"))
     return {
@@ -156,7 +158,7 @@ def _pad(step: Step, x: Variable, value: Variable) -> Variable:
     base = tuple(config[2] + 1 for config in step.params["padding_config"])
     shape = step.shape
 
-    def reads(index: int) -> Footprint:
+    def reads(index: int) -> ReceptiveField:
         return {} if index else _shifted(x.shape, shape, low, base=base)
 
     def by_selection(x: Array, value: Array) -> Array:
@@ -179,7 +181,7 @@ def concatenate(step: Step, parts: Sequence[Variable], axis: int) -> Variable:
     ends = [0, *accumulate(x.shape[axis] for x in parts)]
     shape = (*parts[0].shape[:axis], ends[-1], *parts[0].shape[axis + 1 :])
 
-    def reads(index: int) -> Footprint:
+    def reads(index: int) -> ReceptiveField:
         low = [ends[index] if at == axis else 0 for at in range(len(shape))]
         return _shifted(parts[index].shape, shape, low)
 

@@ -10,7 +10,7 @@ from absint.engine.rules.table import rule
 from absint.numerics.deployment import Precision
 from absint.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, TF32
 from absint.program.convolution import Convolution
-from absint.program.operations import Product, Variable
+from absint.program.operations import Bilinear, Variable
 from absint.program.products import Dot
 
 _PRODUCT = ("dimension_numbers", "precision", "preferred_element_type")
@@ -47,7 +47,7 @@ def _dot(step: Step, left: Variable, right: Variable) -> Variable:
         for mine, theirs in step.params["dimension_numbers"]
     )
     form = Dot((left.shape, right.shape), step.shape, contracting, batch)
-    return step.emit(Product(form, _precision(step.params["precision"])), left, right)
+    return step.emit(Bilinear(form, _precision(step.params["precision"])), left, right)
 
 
 @rule(
@@ -72,4 +72,4 @@ def _convolution(step: Step, left: Variable, right: Variable) -> Variable:
         params["feature_group_count"],
         params["batch_group_count"],
     )
-    return step.emit(Product(form, _precision(params["precision"])), left, right)
+    return step.emit(Bilinear(form, _precision(params["precision"])), left, right)

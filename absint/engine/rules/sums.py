@@ -11,7 +11,7 @@ from absint.engine.builder import Step
 from absint.engine.calls import call
 from absint.engine.rules.arithmetic import require_float
 from absint.engine.rules.table import rule
-from absint.program.maps import Footprint, Shape, kept_axes, same_index, window_reads
+from absint.program.maps import ReceptiveField, Shape, kept_axes, same_index, window_reads
 from absint.program.operations import Sum, Variable
 
 WINDOW = ("window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation")
@@ -34,7 +34,9 @@ def _cumsum(step: Step, x: Variable) -> Variable:
     return step.emit(Sum(step.primitive, terms, terms), x)
 
 
-def window_footprint(source: Shape, target: Shape, params: Mapping[str, Any]) -> Footprint:
+def window_receptive_field(
+    source: Shape, target: Shape, params: Mapping[str, Any]
+) -> ReceptiveField:
     reads = {}
     for axis, size in enumerate(source):
         window, stride, (low, _), base, dilation = (params[key][axis] for key in WINDOW)
@@ -56,4 +58,6 @@ def _reduce_window_sum(step: Step, x: Variable) -> Variable:
     params, shape = {key: step.params[key] for key in WINDOW}, step.shape
     terms = math.prod(params["window_dimensions"])
     total = call(_window_sum, **params)
-    return step.emit(Sum(total, terms, terms, lambda: window_footprint(x.shape, shape, params)), x)
+    return step.emit(
+        Sum(total, terms, terms, lambda: window_receptive_field(x.shape, shape, params)), x
+    )
