@@ -8,7 +8,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 
-.PHONY: demo test test-newest lint wheel
+.PHONY: demo test test-newest gpu lint wheel
 .DEFAULT_GOAL := demo
 
 demo: $(VENV)/.installed
@@ -18,14 +18,11 @@ demo: $(VENV)/.installed
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-# The tests of what XLA does to floats get the code generator that users get. The others spend their
-# time compiling, which an older generator does faster. XLA reads its flags once, hence two runs.
 test: $(VENV)/.installed-test
 ifdef PYTEST_ARGS
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 else
-	$(BIN)/python $(PYTEST) -m real_compiler
-	XLA_FLAGS="$$($(BIN)/python tests/quick_flags.py) $$XLA_FLAGS" $(BIN)/python $(PYTEST) -m "not real_compiler"
+	$(BIN)/python $(PYTEST)
 endif
 
 # The newest JAX needs a newer Python than we do. pyenv's shims run only a version that is selected.
@@ -34,12 +31,15 @@ NEWEST_PYTHON ?= $(shell for python in python3.14 python3.13 python3.12 python3 
 	"$$(pyenv root 2>/dev/null)"/versions/3.1[2-9]*/bin/python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null \
 	&& echo $$python && break; done)
-NEWEST_TESTS := tests/engine tests/numerics tests/domains/test_hazards.py $(wildcard tests/rewrites)
+NEWEST_TESTS := tests/engine tests/numerics tests/domains/test_hazards.py tests/rewrites
 
 test-newest: | $(BIN)/pip
 	$(or $(NEWEST_PYTHON),$(error Name Python 3.12 or newer with NEWEST_PYTHON=...)) -m venv $(NEWEST)
 	$(NEWEST)/bin/$(PIP_INSTALL) --upgrade --editable . jax hypothesis mpmath onnxruntime pytest pytest-xdist
 	$(NEWEST)/bin/python $(PYTEST) $(NEWEST_TESTS) $(PYTEST_ARGS)
+
+gpu: $(VENV)/.installed-test
+	$(BIN)/python -m benchmarks.gpu $(GPU_ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 from absint.auditing.audit import audit
 from absint.auditing.report import AuditReport, Finding
 from absint.auditing.witness import Witness
+from absint.engine.disk import cache_folder
 from absint.engine.lowering import UnsupportedPrimitiveError
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
@@ -32,6 +33,7 @@ __all__ = [
     "Witness",
     "audit",
     "bounds",
+    "cache_folder",
     "certified_radius",
     "compare_domains",
     "intermediate_bounds",

@@ -24,6 +24,7 @@ from absint.domains import (
     Product,
     Zonotope,
 )
+from absint.engine.running.task import running
 from absint.numerics.deployment import PRESETS
 from absint.simulator.evaluation import varied_evaluations
 from absint.testing.containment import Simulation, bound_trials, escapes
@@ -160,15 +161,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--networks", type=int, default=210, help="for each architecture")
     parser.add_argument("--evaluations", type=int, default=24, help="simulated, for each preset")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--way",
+        choices=["numpy", "steps", "whole"],
+        default="by size",
+        help="how to run the verifier (default: both numpy and whole, intersected)",
+    )
     options = parser.parse_args(argv)
     if min(options.networks, options.evaluations) < 1 or options.seed < 0:
         parser.error("--networks and --evaluations must be positive, and --seed not negative")
     start, presets = time.perf_counter(), list(dict.fromkeys([THIS_MACHINE, *options.presets]))
     names = list(dict.fromkeys(options.architectures))
     progress = tqdm(names, unit="architecture", disable=None)
-    tallies = run_campaign(
-        progress, presets, options.networks, options.evaluations, options.seed, options.domains
-    )
+    with running(options.way):
+        tallies = run_campaign(
+            progress, presets, options.networks, options.evaluations, options.seed, options.domains
+        )
     sound = [tally for (domain, _), tally in tallies.items() if domain in SOUND]
     print_table(tallies)
     print(

@@ -123,11 +123,11 @@ MUTATIONS = {
         "absint/linear/relaxation.py",
         "arithmetic.add(arithmetic.scale(point, relaxation.slope), relaxation.offsets)",
         "relaxation.offsets.map(lambda end: end + centre * relaxation.slope)",
-        "tests/domains/test_crown.py::test_the_gaps_of_a_bend_hold_in_exact_arithmetic",
+        "tests/domains/test_crown.py::test_the_gaps_of_a_relaxation_hold_in_exact_arithmetic",
     ),
     "the sum of CROWN's gaps": Mutation(
         "absint/linear/substitution.py",
-        "self.arithmetic.up(line.gap, self._roundings)",
+        "arithmetic.up(line.gap, roundings)",
         "line.gap",
         "tests/domains/test_crown.py::test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above",
     ),
@@ -136,6 +136,18 @@ MUTATIONS = {
         " + 2 * largest.gap",
         "",
         "tests/domains/test_crown.py::test_mixing_two_lines_is_paid_for",
+    ),
+    "what a loop carries": Mutation(
+        "domains/sound/layer.py",
+        "self.rules.absorb(value.ideal, deployed)",
+        "value.ideal",
+        "tests/engine/test_trips.py::test_the_rounding_of_each_trip_is_kept",
+    ),
+    "the end of a short pass": Mutation(
+        "absint/linear/substitution.py",
+        '"deviation", vertex.deviation',
+        '"deviation", 0 * vertex.deviation',
+        "tests/engine/test_trips.py::test_a_pass_that_stops_short_of_the_inputs_is_sound",
     ),
     "the verifier's backward pass": Mutation(
         "absint/linear/graph.py", "x.deviation * relative", "x.deviation * 0", OWN

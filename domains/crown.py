@@ -5,11 +5,10 @@ from numbers import Integral
 from typing import Literal
 
 from absint.domains.zonotope import Zonotope
-from absint.linear import graph
-from absint.linear.concretisation import tighten
-from absint.linear.graph import Vertex
+from absint.linear import Vertex, relax, restrict, tighten
 from absint.numerics.box import Box
-from absint.relaxations.function import Function
+from absint.relaxations.function import Function, relaxing_lines
+from absint.relaxations.table import RELU
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,22 +41,21 @@ class Crown(Zonotope):
         options += ["intermediate='interval'"] * (self.intermediate == "interval")
         return type(self).__name__ + (f"({', '.join(options)})" if options else "")
 
-    def to_box(self, value: Vertex) -> Box:
-        if self.intermediate == "interval" and not value.is_linear_in_ball:
-            return value.box
-        return self.final_box(value)
+    def tightened(self, value: Vertex) -> Vertex:
+        is_linear_in_ball = value.follows_ball and not value.follows_relaxation
+        if self.intermediate == "interval" and not is_linear_in_ball:
+            return value
+        return tighten(value, self, slope_steps=self.slope_steps)
 
     def final_box(self, value: Vertex) -> Box:
-        return tighten(value, self, self.slope_steps)
+        return tighten(value, self, slope_steps=self.slope_steps, is_result=True).box
 
-    def operand_box(self, function: Function, value: Vertex) -> Box:
-        wanted = self._wanted(function, value)
-        if wanted is None or self.intermediate == "interval":
-            return self.to_box(value)
-        return tighten(value, self, self.slope_steps, wanted)
+    def _operand(self, function: Function, value: Vertex) -> Vertex:
+        if self.skip_inactive and function is RELU and self.intermediate == "backward":
+            return tighten(value, self, slope_steps=self.slope_steps, for_relu=True)
+        return self.tightened(value)
 
     def elementwise(self, function: Function, value: Vertex) -> Vertex:
-        box = self.operand_box(function, value)
-        lines = function.lines(box, self.arithmetic, spare=self.slope_steps > 0)
-        image = function.image(box, self.arithmetic)
-        return graph.restrict(graph.bend(value, lines, image), image)
+        x = self._operand(function, value)
+        lines, image = relaxing_lines(function, x.box, self.arithmetic, self.slope_steps > 0)
+        return restrict(relax(x, lines, image), image)

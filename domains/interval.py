@@ -21,11 +21,11 @@ from absint.relaxations.function import Function
 class _OfBall(Box):
     """A linear function of a ball, kept until a matrix product can use the dual norm."""
 
-    node: graph.Vertex
+    vertex: graph.Vertex
 
     @classmethod
-    def of(cls, node: graph.Vertex) -> "_OfBall":
-        return cls(node.box.lower, node.box.upper, node=node)
+    def of(cls, vertex: graph.Vertex) -> "_OfBall":
+        return cls(vertex.box.lower, vertex.box.upper, vertex=vertex)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,17 +52,20 @@ class Interval(Domain[Box]):
         return _OfBall.of(graph.ball_leaf(ball, self.arithmetic))
 
     def to_box(self, value: Box) -> Box:
-        return tighten(value.node, self) if isinstance(value, _OfBall) else value
+        return tighten(value.vertex, self).box if isinstance(value, _OfBall) else value
+
+    def tightened(self, value: Box) -> Box:
+        return _OfBall.of(tighten(value.vertex, self)) if isinstance(value, _OfBall) else value
 
     def enclosure(self, value: Box) -> Box:
         return Box(value.lower, value.upper)
 
     def affine(self, terms: Terms[Box], offset: Array | None) -> Box:
-        nodes = [(linear, x.node) for linear, x in terms if isinstance(x, _OfBall)]
-        if len(nodes) == len(terms):
-            node = graph.combine(nodes, offset, self.arithmetic)
+        vertices = [(linear, x.vertex) for linear, x in terms if isinstance(x, _OfBall)]
+        if len(vertices) == len(terms):
+            vertex = graph.combine(vertices, offset, self.arithmetic)
             mixes = any(isinstance(linear, Weighted) for linear, _ in terms)
-            return node.box & tighten(node, self) if mixes else _OfBall.of(node)
+            return vertex.box & tighten(vertex, self).box if mixes else _OfBall.of(vertex)
         boxes = [
             linear.image(self.from_box(self.to_box(x)), self.arithmetic) for linear, x in terms
         ]
@@ -72,20 +75,20 @@ class Interval(Domain[Box]):
 
     def add_error(self, value: Box, radius: Array) -> Box:
         if isinstance(value, _OfBall):
-            return _OfBall.of(graph.disturb(value.node, radius))
+            return _OfBall.of(graph.disturb(value.vertex, radius))
         return self.arithmetic.widen(value, radius)
 
     def refine(self, value: Box, box: Box) -> Box:
         if isinstance(value, _OfBall):
-            return _OfBall.of(graph.restrict(value.node, box))
+            return _OfBall.of(graph.restrict(value.vertex, box))
         return value & box
 
     def move(self, movement: Movement, operands: Sequence[Box | Known]) -> Box:
         if all(isinstance(x, _OfBall | Known) for x in operands) and any(
             isinstance(x, _OfBall) for x in operands
         ):
-            nodes: list[Any] = [x.node if isinstance(x, _OfBall) else x for x in operands]
-            return _OfBall.of(graph.move(movement, nodes, self.arithmetic))
+            vertices: list[Any] = [x.vertex if isinstance(x, _OfBall) else x for x in operands]
+            return _OfBall.of(graph.move(movement, vertices, self.arithmetic))
         return movement.image([x.box if isinstance(x, Known) else x for x in operands])
 
     def elementwise(self, function: Function, value: Box) -> Box:

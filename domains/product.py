@@ -12,8 +12,9 @@ from absint.contract.domain import Domain, Terms
 from absint.domains.sound.layer import FPSound
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
-from absint.program import operations
-from absint.program.operations import Known, Operation
+from absint.program.maps import BilinearMap
+from absint.program.operations import Known, Movement, Operation
+from absint.relaxations.function import Function
 
 Parts = tuple[Any, ...]
 """One value of each component."""
@@ -67,6 +68,11 @@ class Product(Domain[Parts]):
     def relational(self) -> bool:
         return any(domain.relational for domain in self.components)
 
+    @property
+    def follows_constants(self) -> bool:
+        # A component that doesn't has no rule for an operation on constants alone.
+        return all(domain.follows_constants for domain in self.components)
+
     def expansion(self, primitive: str) -> Callable[..., Any] | None:
         found = super().expansion(primitive), *(x.expansion(primitive) for x in self.components)
         return next(filter(None, found), None)
@@ -89,13 +95,39 @@ class Product(Domain[Parts]):
     def enclosure(self, value: Parts) -> Box:
         return _meet([domain.enclosure(x) for domain, x in self._pairs(value)])
 
+    def tightened(self, value: Parts) -> Parts:
+        return tuple(domain.tightened(x) for domain, x in self._pairs(value))
+
+    def operand_box(self, function: Function, value: Parts) -> Box:
+        # `default` needs every component's full bounds next, so none skips a neuron here.
+        value = self.tightened(value)
+        return _meet([domain.operand_box(function, x) for domain, x in self._pairs(value)])
+
+    def from_known(self, known: Known) -> Parts:
+        return tuple(domain.from_known(known) for domain in self._each)
+
     def refine(self, value: Parts, box: Box) -> Parts:
         return tuple(domain.refine(x, box) for domain, x in self._pairs(value))
 
+    def stored(self, value: Parts) -> Parts:
+        return tuple(domain.stored(x) for domain, x in self._pairs(value))
+
+    def merge_with(self, value: Parts, earlier: Parts) -> Parts:
+        pairs = zip(self._pairs(value), earlier, strict=True)
+        return tuple(domain.merge_with(x, before) for (domain, x), before in pairs)
+
     def maybe_nan(self, value: Parts) -> Array | None:
         flags = [domain.maybe_nan(x) for domain, x in self._pairs(value)]
-        known = [flag for flag in flags if flag is not None]
-        return reduce(jnp.logical_or, known) if known else None
+        return _any(flags)
+
+    def undefined(self, operation: Operation, *operands: Any) -> Array | None:
+        # The default rule does best on the bounds that all components agree on.
+        flags = [
+            domain.undefined(operation, *_parts(operands, at))
+            for at, domain in enumerate(self._each)
+            if type(domain).undefined is not Domain.undefined
+        ]
+        return _any([super().undefined(operation, *operands), *flags])
 
     def affine(self, terms: Terms[Parts], offset: Array | None) -> Parts:
         return tuple(
@@ -106,15 +138,39 @@ class Product(Domain[Parts]):
     def add_error(self, value: Parts, radius: Array) -> Parts:
         return tuple(domain.add_error(x, radius) for domain, x in self._pairs(value))
 
-    def apply(self, operation: Operation, *operands: Any) -> Parts:
-        if not _is_linear(operation, operands):
-            operands = tuple(
-                x if isinstance(x, Known) else self.refine(x, self.to_box(x)) for x in operands
-            )
+    def move(self, movement: Movement, operands: Sequence[Parts | Known]) -> Parts:
         return tuple(
-            domain.apply(operation, *(x if isinstance(x, Known) else x[at] for x in operands))
+            domain.move(movement, _parts(operands, at)) for at, domain in enumerate(self._each)
+        )
+
+    def elementwise(self, function: Function, value: Parts) -> Parts:
+        agreed = self._agreed(value)
+        return tuple(domain.elementwise(function, x) for domain, x in self._pairs(agreed))
+
+    def bilinear(self, form: BilinearMap, left: Parts, right: Parts) -> Parts:
+        operands = self._agreed(left), self._agreed(right)
+        return tuple(
+            domain.bilinear(form, *_parts(operands, at)) for at, domain in enumerate(self._each)
+        )
+
+    def within(self, terms: Terms[Parts], offsets: Box, image: Box) -> Parts:
+        return tuple(
+            domain.within([(linear, x[at]) for linear, x in terms], offsets, image)
             for at, domain in enumerate(self._each)
         )
+
+    def default(self, operation: Operation, *operands: Any) -> Parts:
+        """Each component applies its own rule, which may be one of its `on_` methods."""
+        if not operation.is_linear(operands):
+            operands = tuple(x if isinstance(x, Known) else self._agreed(x) for x in operands)
+        return tuple(
+            domain.apply(operation, *_parts(operands, at)) for at, domain in enumerate(self._each)
+        )
+
+    def _agreed(self, value: Parts) -> Parts:
+        """`value`, with each component told the bounds of the others."""
+        value = self.tightened(value)
+        return self.refine(value, self.to_box(value))
 
     def _pairs(self, value: Parts) -> list[tuple[Domain, Any]]:
         return list(zip(self._each, value, strict=True))
@@ -128,8 +184,11 @@ def _widest(domains: Sequence[Domain]) -> dict[str, Any]:
     return {"working_dtype": max((x.working_dtype or "" for x in domains), default="") or None}
 
 
-def _is_linear(operation: Operation, operands: Sequence[Any]) -> bool:
-    if isinstance(operation.kind, operations.Bilinear):
-        return any(isinstance(x, Known) for x in operands)
-    linear = operations.Add | operations.Cast | operations.Move | operations.Sum
-    return isinstance(operation.kind, linear)
+def _parts(operands: Sequence[Any], at: int) -> list[Any]:
+    """The operands as one component sees them."""
+    return [x if isinstance(x, Known) else x[at] for x in operands]
+
+
+def _any(flags: Sequence[Array | None]) -> Array | None:
+    known = [flag for flag in flags if flag is not None]
+    return reduce(jnp.logical_or, known) if known else None

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from absint.contract.domain import Domain, Terms
-from absint.numerics.arithmetic import OUTWARD, Arithmetic, materialise
+from absint.numerics.arithmetic import OUTWARD, Arithmetic
 from absint.numerics.box import Box
 from absint.numerics.formats import format_of
+from absint.numerics.materialising import materialise
 from absint.program.maps import LinearMap, Pattern, Scale, Shape
 from absint.program.operations import Add, Known, Operation
 

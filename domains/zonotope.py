@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from jax import Array
 
@@ -11,9 +12,14 @@ from absint.linear.concretisation import tighten
 from absint.linear.graph import Vertex
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
-from absint.program.operations import Known, Movement
+from absint.program.maps import BilinearMap
+from absint.program.operations import Elementwise, Known, Movement, Operation
 from absint.relaxations.function import Function
 from absint.relaxations.table import RELU
+
+LONGEST_LOOSE_PATH = 64
+"""Interval bounds grow with each linear step, and rounding errors with them. So after this many
+steps, as in a long linear loop, they are tightened."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,19 +39,29 @@ class Zonotope(Domain[Vertex]):
     def from_ball(self, ball: Ball) -> Vertex:
         return graph.ball_leaf(ball, self.arithmetic)
 
-    def to_box(self, value: Vertex) -> Box:
+    def tightened(self, value: Vertex) -> Vertex:
         return tighten(value, self)
 
-    def operand_box(self, function: Function, value: Vertex) -> Box:
-        wanted = self._wanted(function, value)
-        return self.to_box(value) if wanted is None else tighten(value, self, 0, wanted)
+    def to_box(self, value: Vertex) -> Box:
+        return self.tightened(value).box
 
-    def _wanted(self, function: Function, value: Vertex) -> Array | None:
-        """The operands worth a backward pass, or None for all. A ReLU that is off needs none."""
-        return value.box.upper > 0 if self.skip_inactive and function is RELU else None
+    def final_box(self, value: Vertex) -> Box:
+        return tighten(value, self, is_result=True).box
+
+    def operand_box(self, function: Function, value: Vertex) -> Box:
+        return self._operand(function, value).box
+
+    def _operand(self, function: Function, value: Vertex) -> Vertex:
+        if self.skip_inactive and function is RELU:
+            return tighten(value, self, for_relu=True)
+        return self.tightened(value)
+
+    def enclosure(self, value: Vertex) -> Box:
+        return value.box
 
     def affine(self, terms: Terms[Vertex], offset: Array | None) -> Vertex:
-        return graph.combine(terms, offset, self.arithmetic)
+        result = graph.combine(terms, offset, self.arithmetic)
+        return self.tightened(result) if result.looseness > LONGEST_LOOSE_PATH else result
 
     def add_error(self, value: Vertex, radius: Array) -> Vertex:
         return graph.disturb(value, radius)
@@ -53,8 +69,18 @@ class Zonotope(Domain[Vertex]):
     def move(self, movement: Movement, operands: Sequence[Vertex | Known]) -> Vertex:
         return graph.move(movement, operands, self.arithmetic)
 
-    def enclosure(self, value: Vertex) -> Box:
-        return value.box
-
     def refine(self, value: Vertex, box: Box) -> Vertex:
         return graph.restrict(value, box)
+
+    # What is built on a tightened vertex inherits its bounds.
+
+    def elementwise(self, function: Function, value: Vertex) -> Vertex:
+        return super().elementwise(function, self._operand(function, value))
+
+    def bilinear(self, form: BilinearMap, left: Vertex, right: Vertex) -> Vertex:
+        return super().bilinear(form, self.tightened(left), self.tightened(right))
+
+    def default(self, operation: Operation, *operands: Any) -> Vertex:
+        if not (operation.is_linear(operands) or isinstance(operation.kind, Elementwise)):
+            operands = tuple(x if isinstance(x, Known) else self.tightened(x) for x in operands)
+        return super().default(operation, *operands)

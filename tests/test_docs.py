@@ -17,7 +17,6 @@ def test_the_table_of_primitives_is_current():
     )
 
 
-@pytest.mark.unoptimised
 def test_the_readmes_example_prints_what_it_says(capsys):
     (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL)
     exec(code, {})

@@ -6,8 +6,6 @@ from absint.data.digits import load_digits
 from examples import certified_training, equinox_model, linen_model, nnx_model, onnx_model
 from tests.oracles.floats import assert_contains
 
-pytestmark = pytest.mark.unoptimised
-
 
 @pytest.mark.parametrize("example", [linen_model, nnx_model])
 def test_the_flax_examples_verify_their_inputs(example):

@@ -12,8 +12,6 @@ from examples.paper import outward, sums, widths
 from examples.paper.networks import Setting
 from examples.paper.sequential import State
 
-pytestmark = pytest.mark.unoptimised
-
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_each_operation_rounds_to_the_nearest_number_above(dtype):

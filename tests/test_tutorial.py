@@ -10,8 +10,6 @@ import pytest
 
 from absint.cli import main
 
-pytestmark = pytest.mark.unoptimised
-
 PAGE = (Path(__file__).resolve().parents[1] / "docs/extending.md").read_text("utf-8")
 MODULE, *STEPS = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 

@@ -1,27 +1,28 @@
 """Prove that rounding changes no class, or find where it can."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from absint.auditing.neurons import layers_of, try_neurons
 from absint.auditing.report import AuditReport, Layer, Suspect
 from absint.auditing.search import Neuron, find_witness, terms_of
 from absint.auditing.witness import Witness
+from absint.batching.chunks import Batches
 from absint.domains import FPSoundZonotope, Zonotope
-from absint.engine.analysis import Analysis, holds_nan, refuse_nan
-from absint.engine.cache import cached_jit
+from absint.engine.analysis import Analysis, refuse_nan_weights
+from absint.engine.progress import telling
 from absint.engine.tracing import Traced
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment, chosen_deployment
 from absint.properties.regions import Example, Examples
 from absint.properties.specification import LogitBounds, bound_logits
-from absint.verification.classifier import trace_classifier
+from absint.verification.classifier import predicted_class, trace_classifier
 from absint.veto.function import OwnFunction
 from absint.veto.logits import check_examples
 from absint.veto.panel import Panel, Runtime
@@ -42,7 +43,7 @@ def audit(
     clip: tuple[Any, Any] | None = None,
     deployment: Deployment | str = "default",
     dtype: Any = None,
-    progress: Callable[[int], object] | None = None,
+    progress: Callable[..., object] | None = None,
 ) -> AuditReport:
     """Check whether the class of any input, or of a point within `eps`, depends on rounding.
 
@@ -50,7 +51,8 @@ def audit(
     so is the `VetoError` if `f` itself contradicts the bounds.
     """
     target = chosen_deployment(deployment)
-    return audit_examples(f, unlabelled(f, inputs, eps, clip, dtype), target, progress)
+    with telling(progress) as tell:
+        return audit_examples(f, unlabelled(f, inputs, eps, clip, dtype), target, tell)
 
 
 def unlabelled(f: Any, inputs: Any, eps: Any, clip: Any, dtype: Any = None) -> Examples:
@@ -61,18 +63,18 @@ def audit_examples(
     f: Callable[[Array], Array],
     examples: Examples,
     target: Deployment,
-    progress: Callable[[int], object] | None,
+    tell: Callable[[int], object],
     others: Sequence[Runtime] = (),
 ) -> AuditReport:
     """`audit`, where the `others` have a veto too."""
     domain = FPSoundZonotope(deployment=target)
     traced = trace_classifier(f, examples, domain)
     traced = replace(traced, inputs=jax.device_put(traced.inputs))
-    refuse_nan(holds_nan(traced.inputs))
+    refuse_nan_weights(traced.inputs)
     sound = Analysis.of(traced.program, domain)
     job = _Audit(traced, examples, target, sound)
     panel = Panel.of(sound, [OwnFunction(f), *others])
-    predicted, margins, widths = job.survey(sound, panel, progress)
+    predicted, margins, widths = job.survey(sound, panel, tell)
     has_width = bool(examples.eps.any())
     plain = Analysis.of(traced.program, Zonotope())
     real = job.survey(plain)[2] if has_width else np.zeros_like(widths)
@@ -110,30 +112,29 @@ class _Audit:
     deployment: Deployment
     sound: Analysis
 
-    def bound(self, analysis: Analysis, example: int) -> tuple[LogitBounds, list[Box]]:
-        found = analysis.call(_bound_layers, self.traced.inputs[1:], self.examples.take(example))
-        return jax.device_get(found)
+    def _batches(self, analysis: Analysis, rows: slice) -> Iterator[tuple[slice, Any]]:
+        some = self.examples.only(rows)
+        batches = Batches.planned(_bound_layers, analysis, some, devices=jax.local_devices()[:1])
+        return batches.run(self.traced.inputs[1:])
 
     def survey(
         self,
         analysis: Analysis,
         panel: Panel | None = None,
-        progress: Callable[[int], object] | None = None,
+        tell: Callable[[int], object] = lambda _: None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each example's class and the margin of that class, and each layer's largest width."""
-        rows = []
-        for example in range(len(self.examples.inputs)):
-            bounds, boxes = self.bound(analysis, example)
+        classes, margins, widths = [], [], []
+        for rows, (bounds, boxes) in self._batches(analysis, slice(None)):
             if panel is not None:
-                stacked = jax.tree.map(lambda x: x[None], bounds)
-                check_examples(panel, self.examples, np.array([example]), stacked)
+                check_examples(panel, self.examples, np.arange(rows.start, rows.stop), bounds)
             with np.errstate(over="ignore"):
-                widest = [box.width.max(initial=0) for box in boxes]
-            rows.append((bounds.label, bounds.margin, widest))
-            if progress is not None:
-                progress(1)
-        classes, margins, widths = map(np.array, zip(*rows, strict=True))
-        return classes, margins, widths.max(0)
+                widths.append([box.width.max(initial=0) for box in boxes])
+            classes.append(bounds.label)
+            margins.append(bounds.margin)
+            for _ in bounds.label:
+                tell(1)
+        return np.concatenate(classes), np.concatenate(margins), np.array(widths).max(0)
 
     def leads(self, chosen: np.ndarray) -> list[_Lead]:
         best: dict[Neuron, _Lead] = {}
@@ -153,7 +154,8 @@ class _Audit:
     def describe(self, lead: _Lead) -> Suspect:
         layer, element = lead.neuron
         operation = layers_of(self.traced.program)[layer]
-        box = self.bound(self.sound, lead.example)[1][layer]
+        ((_, (_, boxes)),) = self._batches(self.sound, slice(lead.example, lead.example + 1))
+        box = boxes[layer]
         terms = terms_of(self.traced, lead.point, layer)[element]
         order = np.argsort(-np.abs(terms), kind="stable")
         listed = [at for sign in (1, -1) for at in order[sign * terms[order] > 0][:LISTED_TERMS]]
@@ -181,12 +183,11 @@ class _Audit:
         return None
 
 
-@cached_jit()
 def _bound_layers(
     analysis: Analysis, weights: list[Array], example: Example
 ) -> tuple[LogitBounds, list[Box]]:
     """Bounds on the logits, with the class on this machine as the label, and on every layer."""
-    predicted = lax.argmax(analysis.program(example.point, *weights)[0].ravel(), 0, np.int32)
+    predicted = predicted_class(analysis, weights, example.point)
     outputs = analysis.run([example.region, *weights])
     bounds = bound_logits(analysis, outputs, predicted)
     layers = [analysis.bound(outputs.each[x.output]) for x in layers_of(analysis.program)]

@@ -1,44 +1,55 @@
-"""Run a function of examples in chunks that fit a memory limit, sharded over devices."""
+"""Run a function of one example on many, in chunks that fit a memory limit."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral, Real
 from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
+from absint.batching.devices import Kernel, Sharded, default_limit, mesh_of
 from absint.engine.analysis import Analysis
-from absint.engine.cache import cached
+from absint.engine.running.job import Job
+from absint.engine.running.schedule import peak_bytes
+from absint.engine.running.task import Task, runs_whole
 from absint.properties.regions import Example, Examples
 
-Kernel = Callable[[Analysis, list[Any], Example], Any]
-"""From the weights and a stack of examples to arrays whose first axis is the examples'."""
-
-CPU_MEMORY = 4e9
-GPU_SHARE = 0.75
 NUMBERS_PER_CHUNK = {"cpu": 2**21}
 """The values that a chunk's forward pass has, on each device. More would leave a CPU's caches."""
 LARGEST_CHUNK = 1024
 ATTEMPTS = 4
-"""Each is a compilation. The last one takes one example and one neuron at a time."""
-
-_WHOLE, _BY_EXAMPLE = PartitionSpec(), PartitionSpec("examples")
+"""Each may trace or compile anew. The last one takes one example and one neuron at a time."""
 
 
 @dataclass(frozen=True, eq=False)
+class Stepped:
+    """A kernel that the host runs in steps."""
+
+    task: Task
+    job: Job
+    needed_bytes: int
+
+    def placed(self, weights: list[Any]) -> list[Any]:
+        return list(map(np.asarray, weights))
+
+    def __call__(self, weights: list[Any], chunk: Example) -> Any:
+        return self.task.run(self.job, (weights,), (chunk,))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Batches:
-    """A compiled kernel, and the size of the chunks that it takes."""
+    """A kernel that is ready to run, and the size of the chunks that it takes."""
 
     analysis: Analysis
     examples: Examples
     size: int
-    mesh: Mesh
-    compiled: Any
+    devices: int
+    kernel: Stepped | Sharded
 
     @classmethod
     def planned(
@@ -46,107 +57,108 @@ class Batches:
         kernel: Kernel,
         analysis: Analysis,
         examples: Examples,
+        *,
         chunk_size: int | None = None,
         memory_limit: float | None = None,
         devices: Sequence[Any] | None = None,
+        compile: bool = False,
     ) -> "Batches":
-        """Shrink the chunks until XLA's plan for the memory fits. That allocates nothing."""
-        total, mesh = len(examples.labels), _mesh(devices, len(examples.labels))
-        limit = _default_limit(mesh) if memory_limit is None else memory_limit
+        """The keywords are those of `verify_robustness`."""
+        mesh = mesh_of(devices, len(examples.labels))
+        limit = default_limit(mesh) if memory_limit is None else memory_limit
         if not isinstance(limit, Real | float) or not limit > 0:
             raise ValueError(f"`memory_limit` must be a positive number of bytes, not {limit!r}.")
         if chunk_size is not None and (not isinstance(chunk_size, Integral) or chunk_size < 1):
             raise ValueError(f"`chunk_size` must be a whole number from 1 on, not {chunk_size!r}.")
+        if not isinstance(compile, bool | np.bool_):
+            raise TypeError(f"`compile` must be True or False, not {compile!r}.")
         weights = sum(x.size * x.dtype.itemsize for x in analysis.program.inputs[1:])
         if weights >= limit:
             raise _refusal(weights, limit, "for its weights alone")
-        share = math.ceil(min(chunk_size or total, total) / mesh.size)
-        most = share if chunk_size else _usual_size(analysis, mesh)
-        room = (limit - weights) / analysis.working.itemsize
+        sizing = _Sizing(
+            kernel=kernel,
+            examples=examples,
+            mesh=mesh,
+            limit=limit,
+            weights=weights,
+            chunk_size=chunk_size,
+        )
+        if not (compile or mesh.size > 1 or runs_whole()):
+            # Compiled code stores fewer arrays, and may fit where steps don't.
+            with suppress(_TooLarge):
+                return sizing.fitted(analysis, in_steps=True)
+        return sizing.fitted(analysis.for_compiling(), in_steps=False)
+
+    def run(self, weights: list[Any], start: int = 0) -> Iterator[tuple[slice, Any]]:
+        """The results for each chunk from the example `start` on, as NumPy arrays."""
+        total, weights = len(self.examples.labels), self.kernel.placed(weights)
+        for first in range(start, total, self.size):
+            count = min(self.size, total - first)
+            # Compiled code takes whole chunks only.
+            length = self.size if isinstance(self.kernel, Sharded) else count
+            chunk = self.examples.take(np.minimum(np.arange(first, first + length), total - 1))
+            with self.analysis.scope():
+                results = self.kernel(weights, chunk)
+            yield slice(first, first + count), jax.tree.map(itemgetter(slice(count)), results)
+
+
+class _TooLarge(ValueError):
+    """A job doesn't fit its memory limit."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Sizing:
+    kernel: Kernel
+    examples: Examples
+    mesh: Mesh
+    limit: float
+    weights: int
+    """Their bytes."""
+    chunk_size: int | None
+
+    def fitted(self, analysis: Analysis, *, in_steps: bool) -> Batches:
+        """Shrink the chunks until the plan for the memory fits. That allocates nothing."""
+        total, devices, fixed = len(self.examples.labels), self.mesh.size, self.chunk_size
+        share = math.ceil(min(fixed or total, total) / devices)
+        most = share if fixed else _usual_size(analysis, self.mesh)
+        room = self.limit - self.weights
         # A backward pass holds several arrays of coefficients at once.
-        workspace = int(min(analysis.domain.workspace, room / 8))
+        workspace = int(min(analysis.domain.workspace, room / analysis.working.itemsize / 8))
         for attempt in range(1, ATTEMPTS + 1):
             each, workspace = _even(share, most), max(workspace, 1)
             if workspace != analysis.domain.workspace and analysis.domain.relational:
                 analysis = replace(analysis, domain=replace(analysis.domain, workspace=workspace))
-            leaves, structure = jax.tree.flatten(examples.take(np.zeros(0, int)))
-            shapes = tuple(((each * mesh.size, *x.shape[1:]), x.dtype) for x in leaves)
-            job = kernel, analysis, mesh, structure, shapes
             with analysis.scope():
-                compiled, needed = cached(job, partial(_compile, *job))
-            if needed <= limit:
-                return cls(analysis, examples, each * mesh.size, mesh, compiled)
-            if (chunk_size or each == 1) and (workspace == 1 or not analysis.domain.relational):
+                stepped = _stepped(self.kernel, analysis, self.examples, each) if in_steps else None
+                ready = stepped or Sharded.of(
+                    self.kernel, analysis, self.mesh, self.examples, each * devices
+                )
+            if (needed := ready.needed_bytes) <= self.limit:
+                return Batches(
+                    analysis=analysis,
+                    examples=self.examples,
+                    size=each * devices,
+                    devices=devices,
+                    kernel=ready,
+                )
+            if (fixed or each == 1) and (workspace == 1 or not analysis.domain.relational):
                 break
-            factor = 2 * (needed - weights) / (limit - weights)
-            factor = factor if attempt < ATTEMPTS - 1 else math.inf
-            most = most if chunk_size else max(int(each / factor), 1)
+            factor = 2 * (needed - self.weights) / room if attempt < ATTEMPTS - 1 else math.inf
+            most = most if fixed else max(int(each / factor), 1)
             workspace = int(workspace / factor)
         if each > 1:
-            raise _refusal(needed, limit, f"for chunks of {chunk_size}", "lower the chunk size, ")
-        raise _refusal(needed, limit, "even for one example at a time")
-
-    def run(self, weights: list[Any], start: int = 0) -> Iterator[tuple[slice, Any]]:
-        """The results for each chunk from the example `start` on, as NumPy arrays."""
-        total = len(self.examples.labels)
-        weights = self._placed(weights, _WHOLE)
-        for first in range(start, total, self.size):
-            rows = np.minimum(np.arange(first, first + self.size), total - 1)
-            chunk = self.examples.take(rows)
-            with self.analysis.scope():
-                # For one device the call itself copies the chunk, with less overhead.
-                chunk = chunk if self.mesh.size == 1 else self._placed(chunk, _BY_EXAMPLE)
-                results = self.compiled(weights, chunk)
-            count = min(self.size, total - first)
-            unpadded = jax.tree.map(itemgetter(slice(count)), jax.device_get(results))
-            yield slice(first, first + count), unpadded
-
-    def _placed(self, arrays: Any, spec: PartitionSpec) -> Any:
-        sharding = NamedSharding(self.mesh, spec)
-        if sharding.is_fully_addressable:
-            return jax.device_put(arrays, sharding)
-        # Every host has all the data, and hands each of its devices that device's part.
-        return jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, sharding, x.__getitem__),
-            jax.tree.map(np.asarray, arrays),
-        )
+            raise _refusal(needed, self.limit, f"for chunks of {fixed}", "lower the chunk size, ")
+        raise _refusal(needed, self.limit, "even for one example at a time")
 
 
-def _compile(
-    kernel: Kernel, analysis: Analysis, mesh: Mesh, structure: Any, shapes: tuple
-) -> tuple[Any, int]:
-    """The executable, and the bytes that it needs on each device."""
-    whole, by_example = (NamedSharding(mesh, spec) for spec in (_WHOLE, _BY_EXAMPLE))
-    function: Any = partial(kernel, analysis)
-    if mesh.size > 1:
-        specs: dict[str, Any] = {"in_specs": (_WHOLE, _BY_EXAMPLE), "out_specs": _BY_EXAMPLE}
-        function = jax.shard_map(function, mesh=mesh, check_vma=False, **specs)
+def _stepped(kernel: Kernel, analysis: Analysis, examples: Examples, size: int) -> Stepped | None:
+    """None if the batch is so large that compiling all of the kernel pays."""
     weights = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in analysis.program.inputs[1:]]
-    chunk = structure.unflatten(jax.ShapeDtypeStruct(*shape) for shape in shapes)
-    jitted = jax.jit(function, in_shardings=(whole, by_example), out_shardings=whole)
-    compiled = jitted.lower(weights, chunk).compile()
-    plan: Any = compiled.memory_analysis()
-    sizes = plan.argument_size_in_bytes, plan.temp_size_in_bytes, plan.output_size_in_bytes
-    return compiled, sum(sizes)
-
-
-def _mesh(devices: Sequence[Any] | None, total: int) -> Mesh:
-    if devices is None:
-        devices = jax.local_devices()[:total]
-    if not isinstance(devices, Sequence) or {isinstance(x, jax.Device) for x in devices} != {True}:
-        raise TypeError(f"`devices` must be a list such as `jax.devices()`, not {devices!r}.")
-    if {x.platform for x in devices} != {jax.default_backend()}:
-        # How the verifier guards its own rounding is chosen for the default backend.
-        raise ValueError(
-            f"`devices` must be of JAX's default backend, {jax.default_backend()}. Choose another "
-            "with the environment variable JAX_PLATFORMS."
-        )
-    return Mesh(np.array(devices), ("examples",))
-
-
-def _default_limit(mesh: Mesh) -> float:
-    statistics = mesh.local_devices[0].memory_stats() or {}
-    return GPU_SHARE * statistics["bytes_limit"] if "bytes_limit" in statistics else CPU_MEMORY
+    task = Task.of(kernel, (analysis,), (weights,), (examples.take(np.zeros(0, int)),))
+    compiled = task.compiled(size, math.ceil(len(examples.labels) / size))
+    if task.routine in compiled:
+        return None
+    return Stepped(task, Job(compiled), peak_bytes(task.routine, size))
 
 
 def _usual_size(analysis: Analysis, mesh: Mesh) -> int:
@@ -161,7 +173,7 @@ def _even(total: int, most: int) -> int:
 
 
 def _refusal(needed: float, limit: float, what: str, remedy: str = "") -> ValueError:
-    return ValueError(
+    return _TooLarge(
         f"This job needs {needed / 1e6:,.6g} MB {what}, and the memory limit is "
         f"{limit / 1e6:,.6g} MB. Raise `memory_limit` (--memory-limit), {remedy}or choose a "
         "lighter domain: intervals need the least, and tuned slopes the most."

@@ -11,13 +11,14 @@ import time
 import traceback
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 
 import jax
-from platformdirs import user_cache_dir
 
 from absint import UnsupportedPrimitiveError, VetoError
 from absint.cli import audit, demo, replay, robust, suite, verify
 from absint.cli.exit_codes import ExitCode
+from absint.engine.disk import cache_folder, drop_broken
 from absint.search.solver import is_busy
 
 __all__ = ["main"]
@@ -40,16 +41,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _run(arguments)
     # So far this process has only imported, which keeps one core busy.
     arguments.started -= time.process_time()
-    if not (arguments.no_cache or os.environ.get("JAX_COMPILATION_CACHE_DIR")):
-        jax.config.update("jax_compilation_cache_dir", user_cache_dir("absint", appauthor=False))
-    if arguments.no_cache:
-        jax.config.update("jax_enable_compilation_cache", False)
+    _choose_cache(arguments)
     code = _run(arguments)
     if is_busy():
         # Python would wait for a compilation that nobody needs any more.
         sys.stdout.flush()
         os._exit(code)
     return code
+
+
+def _choose_cache(arguments: argparse.Namespace) -> None:
+    if arguments.no_cache:
+        jax.config.update("jax_enable_compilation_cache", False)
+    elif folder := os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        drop_broken(Path(folder))
+    else:
+        jax.config.update("jax_compilation_cache_dir", cache_folder())
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def _run(arguments: argparse.Namespace) -> ExitCode:

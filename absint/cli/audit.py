@@ -11,6 +11,7 @@ from absint import Deployment, Finding, Witness
 from absint.auditing.audit import audit_examples, unlabelled
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
+from absint.cli.status import progress_bar
 from absint.verification.figures import figure_for
 from absint.veto.session import OnnxSession
 
@@ -38,13 +39,13 @@ def run(arguments: argparse.Namespace) -> ExitCode:
         examples = inputs.load_examples(arguments, model).inputs
         if not arguments.quiet:
             print(f"Auditing {arguments.model} ...", file=sys.stderr)
-        with options.progress_bar(arguments, len(examples)) as bar:
+        with progress_bar(quiet=arguments.quiet, total=len(examples)) as bar:
             clip = arguments.clip and tuple(arguments.clip)
             report = audit_examples(
                 model,
                 unlabelled(model, examples, arguments.eps, clip),
                 Deployment.preset(arguments.deployment or "default"),
-                progress=bar.update,
+                tell=bar.update,
                 others=[OnnxSession(arguments.model)],
             )
     path = report.witness and (arguments.witness or _default_path(report.witness))

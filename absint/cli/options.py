@@ -7,9 +7,9 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from absint.numerics.deployment import PRESETS
+
+POWERS_OF_PREFIXES = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def number(text: str) -> float:
@@ -46,7 +46,8 @@ def size(text: str) -> float:
     match = re.fullmatch(r"(.*[\d.])\s*(?:([kmgt])(i?)b?|b)", text.strip().lower())
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")
-    return positive(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    amount, prefix, is_binary = match.groups()
+    return positive(amount) * (1024 if is_binary else 1000) ** POWERS_OF_PREFIXES[prefix]
 
 
 def percentage(text: str) -> float:
@@ -68,20 +69,6 @@ def add_output_options(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--json", action="store_true", help="print one JSON object, not a summary")
     group.add_argument("--quiet", action="store_true", help="show no progress")
     return group
-
-
-def progress_bar(
-    arguments: argparse.Namespace, total: int, unit: str = "examples", done: int = 0
-) -> tqdm:
-    # The delay holds the bar back until the first result, so that it never precedes an error.
-    return tqdm(
-        total=total,
-        initial=done,
-        unit=f" {unit}",
-        disable=arguments.quiet,
-        delay=1e-3,
-        mininterval=0,
-    )
 
 
 def check_output(path: Path, *inputs: Path) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from absint.batching.journal import Journal, Record, digest_of, opened_journal
 from absint.cli import domains, hosts, inputs, options
 from absint.cli.exit_codes import ExitCode
+from absint.cli.status import progress_bar
 from absint.contract.domain import Domain
 from absint.frontends.onnx.function import OnnxFunction
 from absint.properties.regions import Examples
@@ -56,6 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     method.add_argument(
         "--chunk-size", type=options.count, metavar="N", help="verify N examples at a time"
+    )
+    method.add_argument(
+        "--compile", action="store_true", help="compile the whole analysis, not only what pays"
     )
     output = options.add_output_options(parser)
     output.add_argument(
@@ -110,14 +114,18 @@ def _verified(
         if done == total:
             return joined(parts) if parts else None
         if not arguments.quiet:
-            print(f"Compiling {domain.name} for {arguments.model} ...", file=sys.stderr)
-        with options.progress_bar(arguments, total, done=done) as bar:
+            print(f"Verifying {arguments.model} with {domain.name} ...", file=sys.stderr)
+        with progress_bar(quiet=arguments.quiet, total=total, done=done) as bar:
             for part in reports(
-                *(model, examples, domain, arguments.attack, arguments.timeout, done),
+                *(model, examples, domain),
+                attack=arguments.attack,
+                timeout=arguments.timeout,
+                start=done,
                 others=[OnnxSession(arguments.model)],
                 chunk_size=arguments.chunk_size,
                 memory_limit=arguments.memory_limit,
                 devices=devices,
+                compile=arguments.compile,
             ):
                 if journal is not None:
                     journal.add(*records(part, done))

@@ -9,6 +9,7 @@ from absint import Answer, Deployment, VetoError
 from absint.batching.journal import Record, digest, opened_journal
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
+from absint.cli.status import progress_bar
 from absint.frontends import read_vnnlib
 from absint.frontends.instances import Instance, read_instances
 from absint.search.solver import is_busy
@@ -46,7 +47,7 @@ def run(arguments: argparse.Namespace) -> ExitCode:
     header = {"format": "absint.suite", "version": VERSION}
     with (
         opened_journal(arguments.output, header) as journal,
-        options.progress_bar(arguments, len(instances), "instances") as bar,
+        progress_bar(quiet=arguments.quiet, total=len(instances), unit="instances") as bar,
     ):
         finished = {
             str(x.get("instance")): x for x in journal.records if x.get("answer") in [*Answer]

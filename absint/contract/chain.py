@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from absint.contract import choices
-from absint.numerics.arithmetic import OUTWARD, PLAIN, Arithmetic, materialise
+from absint.numerics.arithmetic import OUTWARD, PLAIN, Arithmetic
 from absint.numerics.box import Box
+from absint.numerics.materialising import materialise
 from absint.program.operations import (
     Add,
     Bilinear,
@@ -52,8 +54,15 @@ class ChainFunction(Function):
 
     def __init__(self, body: Program, parameters: Sequence[Box]) -> None:
         self.body, self.parameters = body, parameters
-        self._last: tuple[Box, Arithmetic, Pieces] | None = None
 
+    def tree_flatten(self) -> tuple[Sequence[Box], Program]:
+        return self.parameters, self.body.renumbered
+
+    @classmethod
+    def tree_unflatten(cls, body: Program, parameters: Sequence[Box]) -> "ChainFunction":
+        return cls(body, parameters)
+
+    @jax.jit
     def image(self, box: Box, arithmetic: Arithmetic) -> Box:
         return self.pieces(box, arithmetic).offsets(None, arithmetic)
 
@@ -61,6 +70,7 @@ class ChainFunction(Function):
         slopes = self.pieces(box, arithmetic).slopes
         return Box(slopes.lower.min(0), slopes.upper.max(0))
 
+    @jax.jit
     def undefined_for_reals(self, box: Box) -> Array | None:
         spans = between(self._knots(box))
         return jnp.broadcast_to(self._jet(spans, PLAIN).undefined, spans.lower.shape).any(0)
@@ -75,20 +85,20 @@ class ChainFunction(Function):
 
     def pieces(self, box: Box, arithmetic: Arithmetic, count: int = PIECES) -> Pieces:
         """A chain chooses its own knots, whatever the `count`."""
-        if self._last is None or self._last[0] is not box or self._last[1] != arithmetic:
-            knots = self._knots(box)
-            count, spans = len(knots), between(knots)
-            # Knots and pieces go through the chain together, which halves the code to compile.
-            both = spans.map(lambda end: jnp.concatenate([knots, end]))
-            jet = self._jet(materialise(both), arithmetic)
-            assert jet.slopes is not None
-            value = materialise(jet.value)
-            slopes = materialise(
-                jet.slopes.map(lambda x: jnp.broadcast_to(x, both.lower.shape)[count:])
-            )
-            ends = value.map(lambda x: x[:count]), value.map(lambda x: x[count:])
-            self._last = box, arithmetic, Pieces(knots, *ends, slopes)
-        return self._last[2]
+        return self._pieces(box, arithmetic)
+
+    @jax.jit
+    def _pieces(self, box: Box, arithmetic: Arithmetic) -> Pieces:
+        knots = self._knots(box)
+        count, spans = len(knots), between(knots)
+        # Knots and pieces go through the chain together, which halves the code to compile.
+        both = spans.map(lambda end: jnp.concatenate([knots, end]))
+        jet = self._jet(materialise(both), arithmetic)
+        assert jet.slopes is not None
+        value = materialise(jet.value)
+        slopes = jet.slopes.map(lambda x: jnp.broadcast_to(x, both.lower.shape)[count:])
+        ends = value.map(lambda x: x[:count]), value.map(lambda x: x[count:])
+        return Pieces(knots, *ends, materialise(slopes))
 
     def _knots(self, box: Box) -> Array:
         curved = any(map(_bends, self.body.operations))

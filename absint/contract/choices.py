@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from functools import reduce
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.numerics.arithmetic import Arithmetic, materialise, times
+from absint.numerics.arithmetic import Arithmetic, times
 from absint.numerics.box import Box, choose
+from absint.numerics.materialising import materialise
 from absint.program.maps import Shape
 from absint.program.operations import Compare, Extremum
 from absint.relaxations.function import ParallelRelaxation
@@ -15,6 +17,7 @@ from absint.relaxations.function import ParallelRelaxation
 EMPTY = Box(jnp.inf, -jnp.inf)
 
 
+@jax.jit(static_argnums=0)
 def compare(kind: Compare, a: Box, b: Box) -> Box:
     """The outcomes that are possible, as 0 and 1."""
     equal = (a.lower <= b.upper) & (b.lower <= a.upper)
@@ -59,6 +62,7 @@ def contenders(kind: Extremum, boxes: Sequence[Box]) -> list[Array]:
     return [x.upper >= best.lower if kind.sign > 0 else x.lower <= best.upper for x in boxes]
 
 
+@jax.jit(static_argnums=1)
 def relax_maximum(box: Box, axes: Shape, arithmetic: Arithmetic) -> ParallelRelaxation:
     """Weights w in [0, 1], and bounds on max(x) - Σ w·x. For max(x, 0) this is a ReLU's chord."""
     lower, upper = box.lower, box.upper

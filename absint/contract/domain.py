@@ -32,7 +32,7 @@ from absint.program.operations import (
     Select,
     Sum,
 )
-from absint.relaxations.function import Function
+from absint.relaxations.function import Function, parallel_lines
 
 V = TypeVar("V")
 Terms = Sequence[tuple[LinearMap, V]]
@@ -110,6 +110,10 @@ class Domain(ABC, Generic[V]):
         """Bounds on `value` that are cheap, for uses that don't need them tight."""
         return self.to_box(value)
 
+    def tightened(self, value: V) -> V:
+        """The same set, described so that its `enclosure` is as tight as `to_box`."""
+        return value
+
     def final_box(self, value: V) -> Box:
         """Bounds on a result, which may be worth more work than those on an operand."""
         return self.to_box(value)
@@ -134,6 +138,10 @@ class Domain(ABC, Generic[V]):
         """Describe one array."""
         return self.from_box(known.box)
 
+    def stored(self, value: V) -> V:
+        """`value`, as a loop keeps it from one trip to the next."""
+        return value
+
     def merge_with(self, value: V, earlier: V) -> V:
         """`value` is the box of `earlier` in or after a loop, which a compiler may see through."""
         return value
@@ -154,9 +162,9 @@ class Domain(ABC, Generic[V]):
     def elementwise(self, function: Function, value: V) -> V:
         """Apply a function, by default between two parallel lines."""
         box = self.operand_box(function, value)
-        relaxation = function.parallel_relaxation(box, self.arithmetic)
+        relaxation, image = parallel_lines(function, box, self.arithmetic)
         line = [(Scale(relaxation.slope, box.lower.shape), value)]
-        return self.within(line, relaxation.offsets, function.image(box, self.arithmetic))
+        return self.within(line, relaxation.offsets, image)
 
     def within(self, terms: Terms[V], offsets: Box, image: Box) -> V:
         """Describe a value in `image` that differs from Σ linear(value) by one of `offsets`."""

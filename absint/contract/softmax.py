@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.numerics.arithmetic import Arithmetic, materialise
+from absint.numerics.arithmetic import Arithmetic
 from absint.numerics.box import Box
+from absint.numerics.materialising import materialise
 from absint.program.maps import Scale, spreading, summing
 from absint.program.nested import Softmax
 from absint.program.products import Multiply
@@ -27,7 +29,7 @@ def softmax(domain: Any, kind: Softmax, x: Any) -> Any:
     top = box.upper.max(axes, keepdims=True)
     shift = materialise(jnp.where(jnp.isfinite(top), top, 0))
     shifted = arithmetic.add(box, Box(-shift, -shift))
-    image, log_total = _images(kind, shifted, arithmetic)
+    image, log_total = _images(kind.renumbered(), shifted, arithmetic)
     if not domain.relational:
         return domain.from_box(image)
     # A masked logit stays out of the linear form, where the rounding of -1e38 would swamp the rest.
@@ -53,6 +55,7 @@ def softmax(domain: Any, kind: Softmax, x: Any) -> Any:
     return domain.within([(Scale(relaxation.slope, shape), shares)], relaxation.offsets, image)
 
 
+@jax.jit(static_argnums=0)
 def _images(kind: Softmax, shifted: Box, arithmetic: Arithmetic) -> tuple[Box, Box]:
     """Bound the result, and the logarithm of the sum of the exponentials."""
 

@@ -1,8 +1,8 @@
-"""Run a program in a domain. Everything here is meant to be traced."""
+"""Run a program in a domain. `Analysis.run` is meant to be traced, inside `Analysis.call`."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -12,8 +12,11 @@ import numpy as np
 from jax import Array, lax
 
 from absint.contract.domain import Domain
-from absint.engine.interpreter import Interpreter
+from absint.engine.cache import call_compiled
+from absint.engine.layers import LayerCounter
+from absint.engine.running.task import Runner, runs_whole
 from absint.engine.tracing import working_dtype
+from absint.engine.trips import followed_operations
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert, is_traced, unflush
@@ -33,23 +36,47 @@ class Outputs(NamedTuple):
     """The value, or the `Known`, of every variable."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Analysis:
-    """All that a compilation depends on, apart from shapes."""
+    """All that a trace depends on, apart from shapes."""
 
     program: Program
     domain: Domain
     working: np.dtype
     reported: np.dtype
     """The type of the results: the working one, if the caller's JAX has it."""
+    follows_loops: bool
+    """Whether a long `scan` is followed trip by trip, which keeps a domain's relations."""
 
     @classmethod
     def of(cls, program: Program, domain: Domain) -> "Analysis":
         working = working_dtype(program, domain)
-        return cls(program, domain, working, working if has_float64() else np.dtype(np.float32))
+        return cls(
+            program=program,
+            domain=domain,
+            working=working,
+            reported=working if has_float64() else np.dtype(np.float32),
+            follows_loops=domain.relational and not runs_whole(),
+        )
+
+    def for_compiling(self) -> "Analysis":
+        """For one compiled function, in which every trip of a loop would be compiled apart."""
+        return replace(self, follows_loops=False)
+
+    @property
+    def operations(self) -> Sequence[Operation]:
+        """Those that are interpreted, in order, apart from the bodies of loops on boxes."""
+        return (
+            list(followed_operations(self.program))
+            if self.follows_loops
+            else self.program.operations
+        )
 
     def run(self, inputs: Sequence[Any]) -> Outputs:
-        domain, interpreter = self.domain, Interpreter(self.domain, self.working)
+        domain = self.domain
+        interpreter = LayerCounter(
+            self.operations, domain, self.working, follows_loops=self.follows_loops
+        )
         each: dict[Variable, Any] = {}
 
         def step(operation: Operation, *operands: Any) -> Sequence[Any]:
@@ -87,14 +114,21 @@ class Analysis:
         """Where JAX has the working type."""
         return jax.enable_x64(True) if self.working == np.float64 else nullcontext()
 
-    def call(self, compiled: Callable[..., Any], *arrays: Any) -> Any:
-        """Call `compiled(self, *arrays)`, in float64 if need be without changing JAX's settings."""
-        if self.working == self.reported:
-            return compiled(self, *arrays)
+    def call(self, function: Callable[..., Any], *arrays: Any) -> Any:
+        """`function(self, *arrays)` as JAX arrays: in steps, or compiled if a caller traces it.
+
+        It runs in float64 if need be, without changing JAX's settings.
+        """
+        if not (runs_whole() or is_traced(arrays)):
+            with self.scope():
+                return jax.device_put(Runner()(function, (self,), arrays))
 
         def run(*arrays: Any) -> Any:
-            with jax.enable_x64(True):
-                return compiled(self, *arrays)
+            with self.scope():
+                return call_compiled(function, (self.for_compiling(),), arrays)
+
+        if self.working == self.reported:
+            return run(*arrays)
 
         def backward(arrays: Any, cotangents: Any) -> Any:
             # Left to the caller's `grad`, this would be traced after the scope has ended.
@@ -133,6 +167,12 @@ def holds_nan(inputs: Sequence[Any]) -> Array:
     # Under a caller's `jit` they may be constants, which XLA would take seconds to fold.
     arrays = lax.optimization_barrier(arrays)
     return reduce(jnp.logical_or, (jnp.isnan(x).any() for x in arrays), jnp.zeros((), bool))
+
+
+def refuse_nan_weights(inputs: Sequence[Any]) -> None:
+    """For inputs that aren't traced."""
+    arrays = (x for x in inputs if not isinstance(x, Box) and is_float(x.dtype))
+    refuse_nan(any(np.isnan(np.asarray(x)).any() for x in arrays))
 
 
 def refuse_nan(found: Any) -> None:

@@ -1,8 +1,8 @@
-"""One bounded cache for all the code that absint compiles.
+"""Bounded caches for all the code that absint traces and compiles.
 
 JAX keeps a function's executables for as long as the function lives. On a CPU each kernel in them
 takes about three memory mappings, and XLA crashes once the process has used up the 65,530 that
-Linux allows by default. So every compilation gets a function of its own, which only this cache
+Linux allows by default. So every compilation gets a function of its own, which only a cache here
 refers to.
 """
 
@@ -18,61 +18,76 @@ from absint.numerics.conversion import is_traced
 
 T = TypeVar("T")
 
-MOST_ENTRIES = 32
 USABLE_MAPPINGS = 0.75
-"""The share of the process's mappings at which the cache keeps nothing that it could release."""
+"""The share of the process's mappings at which a cache keeps nothing that it could release."""
 
-_ENTRIES: dict[Hashable, Any] = {}
-"""From the least recently used to the most."""
-_LOCK = threading.RLock()
+
+class Cache:
+    """Keeps the `most` entries that were used last, and fewer as memory mappings run short."""
+
+    def __init__(self, most: int) -> None:
+        self.most = most
+        self.entries: dict[Hashable, Any] = {}
+        """From the least recently used to the most."""
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        """What `build` returned for an equal key, unless that has been released since.
+
+        Code that is running when it is evicted stays alive until its caller has finished with it.
+        """
+        with self._lock:
+            if (entry := self.entries.pop(key, None)) is not None:
+                self.entries[key] = entry
+                return entry
+        make_room()
+        # Compiling takes seconds, in which other threads must be able to use the cache.
+        entry = build()
+        with self._lock:
+            entry = self.entries.setdefault(key, entry)
+            self.shrink(1)
+        return entry
+
+    def shrink(self, share: float) -> None:
+        """Keep that share of the most entries."""
+        with self._lock:
+            while len(self.entries) > max(share * self.most, 0):
+                del self.entries[next(iter(self.entries))]
+
+
+ANALYSES = Cache(32)
+"""Whole functions, traced or compiled."""
+STEPS = Cache(256)
+"""Single steps, compiled."""
 
 
 def cached_jit(static: int = 1) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Like `jax.jit` with that many leading static arguments, but old code is released.
-
-    Use it for every function that is called outside a trace. Arguments are positional.
-    """
+    """Like `jax.jit` with that many leading static arguments, but old code is released."""
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
         @wraps(function)
         def call(*args: Any) -> T:
-            fixed, arrays = args[:static], args[static:]
-            _require_hashable(fixed)
-            leaves, structure = jax.tree.flatten(arrays)
-            if is_traced(*leaves):
-                # A caller's `vmap` compiles the same entry again for each size of its batch.
-                _make_room()
-            types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
-            key: Any = function, fixed, structure, types
-            return cached(key, lambda: jax.jit(partial(function, *fixed)))(*arrays)
+            return call_compiled(function, args[:static], args[static:])
 
         return call
 
     return decorate
 
 
-def cached(key: Hashable, build: Callable[[], T]) -> T:
-    """What `build` returned for an equal key, unless that has been released since.
-
-    Code that is running when it is evicted stays alive until its caller has finished with it.
-    """
-    with _LOCK:
-        if (entry := _ENTRIES.pop(key, None)) is not None:
-            _ENTRIES[key] = entry
-            return entry
-    _make_room()
-    # Compiling takes seconds, in which other threads must be able to use the cache.
-    entry = build()
-    with _LOCK:
-        entry = _ENTRIES.setdefault(key, entry)
-        while len(_ENTRIES) > MOST_ENTRIES:
-            _evict()
-    return entry
+def call_compiled(function: Callable[..., T], static: tuple, arrays: tuple) -> T:
+    require_hashable(static)
+    leaves, structure = jax.tree.flatten(arrays)
+    if is_traced(*leaves):
+        # A caller's `vmap` compiles the same entry again for each size of its batch.
+        make_room()
+    types = tuple((getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves)
+    key: Any = function, static, structure, types
+    return ANALYSES.get(key, lambda: jax.jit(partial(function, *static)))(*arrays)
 
 
-def _require_hashable(fixed: tuple[Any, ...]) -> None:
+def require_hashable(static: tuple) -> None:
     try:
-        hash(fixed)
+        hash(static)
     except TypeError as error:
         raise ValueError(
             f"A domain must be hashable, as it selects the compiled code ({error}). "
@@ -80,19 +95,15 @@ def _require_hashable(fixed: tuple[Any, ...]) -> None:
         ) from None
 
 
-def _make_room() -> None:
+def make_room() -> None:
     """Keep the fewer entries, the more mappings are in use.
 
     Executables differ a hundredfold in size, so a fixed number of them would be too few small ones
     or too many large ones.
     """
-    with _LOCK:
-        while _ENTRIES and len(_ENTRIES) > MOST_ENTRIES * (1 - mappings_used() / USABLE_MAPPINGS):
-            _evict()
-
-
-def _evict() -> None:
-    del _ENTRIES[next(iter(_ENTRIES))]
+    share = 1 - mappings_used() / USABLE_MAPPINGS
+    for cache in (ANALYSES, STEPS):
+        cache.shrink(share)
 
 
 def mappings_used() -> float:

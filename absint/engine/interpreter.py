@@ -8,6 +8,7 @@ from jax import Array
 
 from absint.contract.domain import Domain
 from absint.engine.loops import iterate
+from absint.engine.trips import Trips, can_follow
 from absint.numerics.box import Box
 from absint.numerics.conversion import is_normal_in
 from absint.numerics.formats import is_float
@@ -19,9 +20,11 @@ from absint.program.program import Program, execute
 class Interpreter:
     """One run of a program in `domain`. A value is the domain's, or a `Known`."""
 
-    def __init__(self, domain: Domain, working_dtype: Any) -> None:
+    def __init__(self, domain: Domain, working_dtype: Any, *, follows_loops: bool = False) -> None:
         self.domain = domain
         self.working_dtype = working_dtype
+        self.follows_loops = follows_loops
+        """Whether to follow a `scan` trip by trip. Otherwise each trip starts from boxes."""
         self.undefined: Array = jnp.zeros((), bool)
         """Whether some operation so far may have had no result, or one that we can't follow."""
 
@@ -29,6 +32,8 @@ class Interpreter:
         return program.walk(self.step, inputs)
 
     def step(self, operation: Operation, *operands: Any) -> Sequence[Any]:
+        if self.follows_loops and can_follow(operation):
+            return Trips(self, operation).results(operands)
         if isinstance(operation.kind, Loop):
             return self._loop(operation.kind, operands)
         if isinstance(operation.kind, Truncate) and not isinstance(operands[0], Known):
@@ -82,14 +87,19 @@ class Interpreter:
             values[at] = self._merge(values[at], operands[loop.fixed + at])
         return values
 
+    def as_varying(self, value: Any) -> Any:
+        """A constant, as a value that may stand where one that depends on the box does."""
+        return self._merge(self.domain.from_box(self._boxed(value)), value)
+
     def _merge(self, value: Any, earlier: Any) -> Any:
         if isinstance(value, Known) or isinstance(earlier, Known):
             return value
         return self.domain.merge_with(value, earlier)
 
     def _pack(self, value: Any, like: Variable) -> Array | Box:
-        if like.role == Role.EXACT:
-            return value.stored
+        return value.stored if like.role == Role.EXACT else self._boxed(value)
+
+    def _boxed(self, value: Any) -> Box:
         if isinstance(value, Known):
             self.flag(value.stored != value.stored)
             value = self.domain.from_known(value)

@@ -1,21 +1,23 @@
-"""Bound every element of a node by backward passes, a batch of rows at a time."""
+"""Bound every element of a vertex by back-substitution, a batch of rows at a time."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from absint.contract.domain import Domain
-from absint.linear.graph import Vertex
+from absint.linear.graph import Vertex, ancestors, with_box
 from absint.linear.relaxation import Alpha, LinearRelaxation
-from absint.linear.rows import Rows
-from absint.linear.substitution import BackSubstitution, underflow
-from absint.numerics.arithmetic import materialise
+from absint.linear.rows import Rows, row_of_each, unpack
+from absint.linear.substitution import BackSubstitution
+from absint.linear.tuning import minimise
+from absint.numerics.arithmetic import Arithmetic
 from absint.numerics.box import Box, choose
+from absint.numerics.materialising import materialise
+from absint.program.maps import Shape
 from absint.relaxations.function import unbounded_where
 
 SLICES = 4
@@ -23,76 +25,123 @@ SLICES = 4
 ROWS_AT_ONCE = 32
 """Where only some rows are wanted. More would pad the last batch, and fewer slow the products."""
 SMALL_PASS = 2**17
-"""Passes with up to this many coefficients run side by side for all examples of a chunk."""
-LEARNING_RATE = 0.5
+"""Under `vmap`, passes with up to this many coefficients run side by side for all examples."""
+FULL_DEPTH = 1024
+"""From a vertex that is no deeper, a pass goes back to the inputs. A dense layer is 8 deep."""
+LEAST_HORIZON = 128
+"""From deeper ones it goes back less and less far, so that the work stays linear in the depth.
+After a long linear stretch, in which no pass was needed, it can afford to go further."""
 
 
-def tighten(node: Vertex, domain: Domain, steps: int = 0, wanted: Array | None = None) -> Box:
-    """The bounds of a backward pass, which the node remembers. `steps` of Adam tune its slopes.
+def tighten(
+    vertex: Vertex,
+    domain: Domain,
+    *,
+    slope_steps: int = 0,
+    is_result: bool = False,
+    for_relu: bool = False,
+) -> Vertex:
+    """The same array, with the bounds that back-substitution finds for its `box`.
 
-    `wanted` marks those operands of a ReLU that may be on. The others may keep the bounds that they
-    have, and one that a pass shows to be off may keep its lower bound.
+    `slope_steps` of Adam tune the lines of the relaxations before it. A pass for a result goes back
+    to the inputs from any depth. `for_relu` says that only a ReLU will read the bounds, so that
+    those of a neuron that is off may stay loose, if the domain may `skip_inactive` neurons.
     """
-    loose = sum(x.centre.size for _, x in node.parents if not x.tight)
-    if not node.tight and node.rearrange and loose <= SLICES * node.centre.size:
-        node.box, node.tight = node.rearrange(lambda x: tighten(x, domain, steps)), True
-    if not node.tight and node.centre.size:
-        box, rows = node.box, Rows.plan(node)
-        if not (node.meets_box or bends_of(node)):
-            box = unbounded_where(~jnp.isnan(node.centre), box)
-        if wanted is None or rows.shared:
-            box &= _bounds(node, rows, domain, steps, None)
+    if vertex.tight or not vertex.centre.size:
+        return vertex
+    least_depth = 0 if is_result else _least_depth(vertex)
+    skips = for_relu and domain.skip_inactive
+    key = tighten, domain.workspace, domain.skip_inactive, slope_steps, least_depth, skips
+    if key not in vertex.memo:
+        loose = sum(x.centre.size for _, x in vertex.parents if not x.tight)
+        if vertex.copies and loose <= SLICES * vertex.centre.size:
+            movement, operands = vertex.copies
+            each = partial(tighten, domain=domain, slope_steps=slope_steps, is_result=is_result)
+            box = movement.image([(each(x) if isinstance(x, Vertex) else x).box for x in operands])
         else:
-            box = choose(wanted, box & _bounds(node, rows, domain, 0, wanted), node.box)
-            if steps:
-                box = materialise(box)
-                box &= _bounds(node, rows, domain, steps, (box.lower < 0) & (box.upper > 0))
-        node.box, node.tight = materialise(box), True
-    return node.box
+            box = _Passes(vertex, domain, least_depth).box(slope_steps, skips)
+        vertex.memo[key] = with_box(vertex, box)
+    return vertex.memo[key]
 
 
-def bends_of(target: Vertex) -> dict[Vertex, LinearRelaxation]:
-    return {x: x.bend for x in target.ancestors if x.bend is not None}
+def _least_depth(vertex: Vertex) -> int:
+    horizon = max(FULL_DEPTH**2 // max(vertex.depth, 1), LEAST_HORIZON, 32 * vertex.looseness)
+    return max(vertex.depth - horizon, 0)
 
 
-def _bounds(target: Vertex, rows: Rows, domain: Domain, steps: int, wanted: Array | None) -> Box:
-    """Without a bend the two sides of the centre are alike, and one row serves both."""
-    dtype, bends = target.centre.dtype, bends_of(target)
-    tuned = {node: bend for node, bend in bends.items() if steps and bend.is_adjustable}
-    count = rows.count * (2 if bends else 1)
-    # A search keeps every bend's coefficients, its mix and Adam's moments.
-    size = max(x.centre.size for x in target.ancestors) + 4 * sum(x.centre.size for x in tuned)
-    most = max(domain.workspace // size, 1)
+class _Passes:
+    """The passes from one vertex."""
 
-    def sweep(chosen: Array) -> Array:
-        seed = rows.seed(chosen, dtype)
-        seed = seed - rows.seed(chosen - rows.count, dtype) if bends else seed
+    def __init__(self, target: Vertex, domain: Domain, least_depth: int) -> None:
+        self.target, self.domain, self.least_depth = target, domain, least_depth
+        self.vertices = ancestors(target, least_depth)
+        self.rows = Rows.plan(self.vertices, least_depth)
 
-        def run(mixes: list[Alpha]) -> Array:
-            return BackSubstitution(target, rows, dict(zip(tuned, mixes, strict=True))).run(
-                {target: seed}
-            )
+    def box(self, slope_steps: int, skips: bool) -> Box:
+        target, box = self.target, self.target.box
+        if not (target.meets_box or target.follows_relaxation or self.least_depth):
+            box = unbounded_where(~jnp.isnan(target.centre), box)
+        if not skips or self.rows.shared:
+            return box & self._bounds(slope_steps, None)
+        may_be_on = target.box.upper > 0
+        box = choose(may_be_on, box & self._bounds(0, may_be_on), target.box)
+        if slope_steps:
+            box = materialise(box)
+            box &= self._bounds(slope_steps, (box.lower < 0) & (box.upper > 0))
+        return box
 
-        if not tuned:
-            return run([])
+    def _bounds(self, slope_steps: int, wanted: Array | None) -> Box:
+        """Without a relaxation the two sides of the centre are alike, and one row serves both."""
+        target, rows, sides = self.target, self.rows, 1 + self.target.follows_relaxation
+        tuned = {
+            x: x.relaxation
+            for x in (self.vertices if slope_steps else ())
+            if x.relaxation and x.relaxation.is_adjustable and not x.ends_pass(self.least_depth)
+        }
+        plan = BackSubstitution(self.vertices, rows=rows, tuned=tuned, least_depth=self.least_depth)
+        # A search keeps each relaxation's coefficients, its α and Adam's moments.
+        size = max(x.centre.size for x in self.vertices) + 4 * sum(x.centre.size for x in tuned)
+        count, most = rows.count * sides, max(self.domain.workspace // size, 1)
 
-        def clip(mixes: list[Alpha]) -> list[Alpha]:
-            return list(map(LinearRelaxation.clip, tuned.values(), mixes))
+        def bound_rows(chosen: Array) -> Array:
+            seed = _seed(chosen, rows.shape, rows.periods, sides, target.centre.dtype)
 
-        return run(minimise(run, [bend.start(len(chosen)) for bend in tuned.values()], clip, steps))
+            def bound(alphas: list[Alpha]) -> Array:
+                by_vertex = dict(zip(tuned, alphas, strict=True))
+                return plan.run({target: seed}, by_vertex, keeps_leaves=False).bound
 
-    if wanted is None:
-        passes = partial(_all_rows, sweep, count, most)
-    else:
-        batch = min(most, count, ROWS_AT_ONCE)
-        passes = partial(_some_rows, sweep, wanted.ravel(), target.centre.ravel(), count, batch)
-    totals = (
-        _one_at_a_time(passes) if domain.skip_inactive and count * size > SMALL_PASS else passes()
-    )
-    totals = target.arithmetic.up(totals + underflow(target))
-    above = rows.unpack(totals[..., : rows.count])
-    below = rows.unpack(totals[..., rows.count : count]) if bends else above
-    return target.arithmetic.add(Box(target.centre, target.centre), Box(-below, above))
+            def clip(alphas: list[Alpha]) -> list[Alpha]:
+                return list(map(LinearRelaxation.clip, tuned.values(), alphas))
+
+            start = [relaxation.start(len(chosen)) for relaxation in tuned.values()]
+            return bound(minimise(bound, start, clip, slope_steps) if tuned else [])
+
+        if wanted is None:
+            passes = partial(_all_rows, bound_rows, count, most)
+        else:
+            batch = min(most, count, ROWS_AT_ONCE)
+            passes = partial(_some_rows, bound_rows, wanted, target.centre, count, batch)
+        is_large = self.domain.skip_inactive and count * size > SMALL_PASS
+        totals = _one_at_a_time(passes) if is_large else passes()
+        return _around(target.centre, totals, target.arithmetic, rows.periods, sides)
+
+
+@jax.jit(static_argnums=(1, 2, 3, 4))
+def _seed(chosen: Array, shape: Shape, periods: Shape, sides: int, dtype: jnp.dtype) -> Array:
+    """The rows with these indices, on the last axis. Those for the lower bounds come second."""
+    row = row_of_each(shape, periods)[..., None]
+    seed = (row == chosen).astype(dtype)
+    return seed if sides == 1 else seed - (row + math.prod(periods) == chosen).astype(dtype)
+
+
+@jax.jit(static_argnums=(3, 4))
+def _around(
+    centre: Array, totals: Array, arithmetic: Arithmetic, periods: Shape, sides: int
+) -> Box:
+    count = math.prod(periods)
+    above = unpack(totals[..., :count], centre.shape, periods)
+    below = above if sides == 1 else unpack(totals[..., count : 2 * count], centre.shape, periods)
+    return arithmetic.add(Box(centre, centre), Box(-below, above))
 
 
 def _one_at_a_time(compute: Callable[[], Array]) -> Array:
@@ -102,65 +151,43 @@ def _one_at_a_time(compute: Callable[[], Array]) -> Array:
     return evaluate(traced.consts)[0]
 
 
-def _all_rows(sweep: Callable[[Array], Array], count: int, most: int) -> Array:
+def _all_rows(bound_rows: Callable[[Array], Array], count: int, most: int) -> Array:
     batches = math.ceil(count / most)
-    indices = jnp.arange(batches * math.ceil(count / batches), dtype=jnp.int32)
+    indices = lax.iota(jnp.int32, batches * math.ceil(count / batches))
     if batches == 1:
-        return sweep(indices)
-    totals = jnp.moveaxis(lax.map(sweep, indices.reshape(batches, -1)), 0, -2)
+        # As a call, the pass gets its own number of examples at a time from the engine.
+        return jax.jit(bound_rows)(indices)
+    totals = jnp.moveaxis(lax.map(bound_rows, indices.reshape(batches, -1)), 0, -2)
     return totals.reshape(*totals.shape[:-2], len(indices))
 
 
 def _some_rows(
-    sweep: Callable[[Array], Array], wanted: Array, centre: Array, count: int, batch: int
+    bound_rows: Callable[[Array], Array], wanted: Array, centre: Array, count: int, batch: int
 ) -> Array:
-    """Infinite for the rows that are spared, which take no time. The upper bounds come first."""
-    sides, indices = count // len(centre), lax.iota(jnp.int32, count)
+    """Infinite for the rows that are skipped, which take no time. The upper bounds come first."""
 
     def step(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, totals = carry
-        places = jnp.where(waiting, lax.cumsum(waiting.astype(jnp.int32)) - 1, -1)
-        # A column with no waiting row bounds the first element, and is ignored.
-        picks = places[:, None] == lax.iota(jnp.int32, batch)
-        found = sweep(jnp.where(picks, indices[:, None], 0).max(0))
-        totals = jnp.where(picks.any(1), found[places % batch], totals)
-        off = centre + totals[: len(centre)] < 0
-        return (places >= batch) & ~jnp.tile(off, sides), totals
+        places, chosen = _next_rows(waiting, batch)
+        return _noted(totals, places, bound_rows(chosen), centre)
 
-    start = jnp.tile(wanted, sides), jnp.full(count, jnp.inf, centre.dtype)
+    start = jnp.tile(wanted.ravel(), count // centre.size), jnp.full(count, jnp.inf, centre.dtype)
     return lax.while_loop(lambda carry: carry[0].any(), step, start)[1]
 
 
-def minimise(
-    bound: Callable[[Any], Array],
-    start: Any,
-    clip: Callable[[Any], Any],
-    steps: Any,
-    rate: Any = LEARNING_RATE,
-) -> Any:
-    """For each row, the parameters with the least `bound` that projected Adam finds.
+@jax.jit(static_argnums=1)
+def _next_rows(waiting: Array, batch: int) -> tuple[Array, Array]:
+    """Each row's place in the queue, or -1, and the indices of the first `batch` in it."""
+    places = jnp.where(waiting, lax.cumsum(waiting.astype(jnp.int32)) - 1, -1)
+    # A place that no row has bounds the first element, and is ignored.
+    picks = places[:, None] == lax.iota(jnp.int32, batch)
+    return places, jnp.where(picks, lax.iota(jnp.int32, len(waiting))[:, None], 0).max(0)
 
-    The search may go wrong in any way: its result is `start`, or is finite and clipped.
-    """
-    import optax  # Only a search pays for this import.
 
-    optimizer = optax.adam(lambda step: rate * (0.525 + 0.475 * jnp.cos(jnp.pi * step / steps)))
-
-    def total(parameters: Any) -> tuple[Array, Array]:
-        each = bound(parameters)
-        return jnp.where(jnp.isfinite(each), each, 0).sum(), each
-
-    def step(_: Array, carry: Any) -> Any:
-        parameters, state, lowest, best = carry
-        gradient, each = jax.grad(total, has_aux=True)(parameters)
-        by_row = each.reshape(-1, each.shape[-1]).sum(0)
-        best = jax.tree.map(lambda a, b: jnp.where(by_row < lowest, a, b), parameters, best)
-        change, state = optimizer.update(materialise(gradient), state)
-        moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, change)
-        moved = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), moved)
-        return clip(moved), state, jnp.where(by_row < lowest, by_row, lowest), best
-
-    like = jax.tree.leaves(start)[0]
-    worst = jnp.full(like.shape[-1], jnp.inf, like.dtype)
-    carry = start, optimizer.init(start), worst, start
-    return lax.stop_gradient(lax.fori_loop(0, steps + (steps > 0), step, carry)[-1])
+@jax.jit
+def _noted(totals: Array, places: Array, found: Array, centre: Array) -> tuple[Array, Array]:
+    """The rows that still wait, and the totals with those that were `found`."""
+    served = (places >= 0) & (places < len(found))
+    totals = jnp.where(served, found.at[places].get(mode="clip"), totals)
+    off = centre.ravel() + totals[: centre.size] < 0
+    return (places >= len(found)) & ~jnp.tile(off, len(totals) // centre.size), totals

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.numerics.arithmetic import Arithmetic, materialise
+from absint.numerics.arithmetic import Arithmetic
 from absint.numerics.box import Box
-from absint.program.maps import ReceptiveField, Scale
+from absint.numerics.materialising import materialise
 from absint.relaxations.function import Lines, ParallelRelaxation
 
 ROUNDINGS = 8
@@ -33,6 +34,7 @@ class Alpha(NamedTuple):
     upper: Array | None
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class LinearRelaxation:
     """Takes the place of a linear map. Any convex combination of a side's lines is valid."""
@@ -71,8 +73,8 @@ class LinearRelaxation:
     def is_adjustable(self) -> bool:
         return len(self.lower) > 1 or len(self.upper) > 1
 
-    @property
-    def spread(self) -> Array:
+    @jax.jit
+    def largest_gap(self) -> Array:
         """Noise that covers the gap of either first line."""
         return jnp.maximum(jnp.maximum(self.lower[0].gap, self.upper[0].gap), 0)
 
@@ -81,20 +83,17 @@ class LinearRelaxation:
         parts = zip(*self.lower, *self.upper, strict=True)
         return Line(*(reduce(jnp.maximum, map(jnp.abs, each)) for each in parts))
 
-    def receptive_field(self) -> ReceptiveField:
-        return Scale(1, self.lower[0].slope.shape).receptive_field()
-
     def start(self, rows: int) -> Alpha:
         zeros = jnp.zeros((*self.lower[0].slope.shape, rows), self.lower[0].slope.dtype)
         return Alpha(*(zeros if len(side) > 1 else None for side in (self.lower, self.upper)))
 
-    def clip(self, mix: Alpha) -> Alpha:
-        pairs = zip(mix, (self.lower, self.upper), strict=True)
+    def clip(self, alpha: Alpha) -> Alpha:
+        pairs = zip(alpha, (self.lower, self.upper), strict=True)
         return Alpha(*(None if x is None else jnp.clip(x, 2 - len(side), 1) for x, side in pairs))
 
-    def chosen(self, rows: Array, mix: Alpha) -> Line:
+    def chosen(self, rows: Array, alpha: Alpha) -> Line:
         """For each coefficient, the line that bounds its term from above."""
-        lower, upper = _mixed(self.lower, mix.lower), _mixed(self.upper, mix.upper)
+        lower, upper = _mixed(self.lower, alpha.lower), _mixed(self.upper, alpha.upper)
         return Line(*(jnp.where(rows > 0, a, b) for a, b in zip(upper, lower, strict=True)))
 
 

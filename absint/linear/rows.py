@@ -5,16 +5,55 @@ can carry both. Along each axis the elements a fixed period apart share a row.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from absint.linear.graph import Vertex
-from absint.program.maps import ReceptiveField, Shape, is_identity, same_index
+from absint.linear.relaxation import LinearRelaxation
+from absint.program.maps import ReceptiveField, Scale, Shape, is_identity, same_index
 
 LARGEST_WINDOW_MATRIX = 2**20
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Windows:
+    """Which elements of a vertex each element of the target reads, along the shared axes."""
+
+    axes: Shape = field(default=(), metadata={"static": True})
+    """The vertex's axis for each shared axis."""
+    matrices: tuple[Array | np.ndarray | None, ...] = ()
+    """For each, booleans as (target's index, vertex's index). None stands for the identity."""
+
+    def total(self, coefficients: Array, weights: Array) -> Array:
+        """Σ coefficients · weights over the vertex, as (*index of each shared axis, row)."""
+        others = tuple(axis for axis in range(weights.ndim) if axis not in self.axes)
+        # As a product this is many times faster on the CPU than as a reduction.
+        axes = ((others, others), (self.axes, self.axes))
+        total = lax.dot_general(weights, coefficients, axes, precision=lax.Precision.HIGHEST)
+        for at, matrix in enumerate(self.matrices):
+            if matrix is not None:
+                windows, numbers = jnp.asarray(matrix, total.dtype), (((1,), (at,)), ((), ()))
+                total = lax.dot_general(windows, total, numbers, precision=lax.Precision.HIGHEST)
+                total = jnp.moveaxis(total, 0, at)
+        return total
+
+    def largest(self, sizes: Array) -> Array:
+        """Like `total`, with the maximum of non-negative numbers in place of the weighted sum."""
+        sizes = jnp.where(sizes < jnp.inf, sizes, jnp.inf)
+        sizes = jnp.moveaxis(sizes, self.axes, range(len(self.axes)))
+        sizes = sizes.max(range(len(self.axes), sizes.ndim - 1), initial=0)
+        for at, matrix in enumerate(self.matrices):
+            if matrix is not None:
+                each = jnp.where(matrix, jnp.moveaxis(sizes, at, -1)[..., None, :], 0)
+                sizes = jnp.moveaxis(each.max(-1), -1, at)
+        return sizes
 
 
 @dataclass(frozen=True)
@@ -26,94 +65,79 @@ class Rows:
     receptive_fields: dict[Vertex, ReceptiveField]
 
     @classmethod
-    def plan(cls, target: Vertex) -> "Rows":
-        shape = target.shape
-        receptive_fields = _trace_receptive_fields(target)
-        periods = tuple(_period(axis, size, receptive_fields) for axis, size in enumerate(shape))
-        return cls(shape, periods, receptive_fields)
+    def plan(cls, vertices: Sequence[Vertex], least_depth: int) -> "Rows":
+        """For the first of `vertices`, which are all that a pass from it reaches."""
+        shape, fields = vertices[0].shape, _receptive_fields(vertices, least_depth)
+        periods = tuple(_period(axis, size, fields) for axis, size in enumerate(shape))
+        return cls(shape, periods, fields)
 
     @property
     def count(self) -> int:
         return math.prod(self.periods)
 
-    @property
+    @cached_property
     def shared(self) -> list[int]:
         return [axis for axis, size in enumerate(self.shape) if self.periods[axis] < size]
 
-    def seed(self, indices: Array, dtype: jnp.dtype) -> Array:
-        """The rows with the given indices, stacked on the last axis."""
-        return (self._row_of_each()[..., None] == indices).astype(dtype)
-
-    def total(self, node: Vertex, coefficients: Array, weights: Array) -> Array:
-        """Σ coefficients · weights over `node`, apart for each index of the shared axes."""
-        reads = [self.receptive_fields[node][axis] for axis in self.shared]
-        kept = [axis for axis, _ in reads]
-        others = tuple(axis for axis in range(len(node.shape)) if axis not in kept)
-        # As a product this is many times faster on the CPU than as a reduction.
-        axes = ((others, others), (kept, kept))
-        total = lax.dot_general(weights, coefficients, axes, precision=lax.Precision.HIGHEST)
-        for at, (_, matrix) in enumerate(reads):
-            if not is_identity(matrix):
-                windows = jnp.asarray(matrix.toarray(), total.dtype)
-                numbers = (((1,), (at,)), ((), ()))
-                total = lax.dot_general(windows, total, numbers, precision=lax.Precision.HIGHEST)
-                total = jnp.moveaxis(total, 0, at)
-        return total
-
-    def largest(self, node: Vertex, sizes: Array) -> Array:
-        """Like `total`, with the maximum of non-negative numbers in place of the weighted sum."""
-        reads = [self.receptive_fields[node][axis] for axis in self.shared]
-        sizes = jnp.where(sizes < jnp.inf, sizes, jnp.inf)
-        sizes = jnp.moveaxis(sizes, [axis for axis, _ in reads], range(len(reads)))
-        sizes = sizes.max(range(len(reads), len(node.shape)), initial=0)
-        for at, (_, matrix) in enumerate(reads):
-            if not is_identity(matrix):
-                windows = matrix.toarray().astype(bool)
-                each = jnp.where(windows, jnp.moveaxis(sizes, at, -1)[..., None, :], 0)
-                sizes = jnp.moveaxis(each.max(-1), -1, at)
-        return sizes
-
-    def unpack(self, totals: Array) -> Array:
-        """Give each element the total of its own row."""
-        if not self.shared:
-            return totals.reshape(self.shape)
-        position = np.indices(self.shape, dtype=np.int32)
-        return totals[(*position[self.shared], self._row_of_each())]
-
-    def _row_of_each(self) -> np.ndarray:
-        row = np.zeros(self.shape, np.int32)
-        for index, period in zip(np.indices(self.shape, sparse=True), self.periods, strict=True):
-            row = row * period + (index % period).astype(np.int32)
-        return row
+    def windows(self, vertex: Vertex) -> Windows:
+        reads = [self.receptive_fields[vertex][axis] for axis in self.shared]
+        matrices = (None if is_identity(x) else x.toarray().astype(bool) for _, x in reads)
+        return Windows(tuple(axis for axis, _ in reads), tuple(matrices))
 
 
-def _trace_receptive_fields(target: Vertex) -> dict[Vertex, ReceptiveField]:
+APART = Rows((), (), {})
+"""No row is shared."""
+
+
+def row_of_each(shape: Shape, periods: Shape) -> np.ndarray:
+    row = np.zeros(shape, np.int32)
+    for index, period in zip(np.indices(shape, sparse=True), periods, strict=True):
+        row = row * period + (index % period).astype(np.int32)
+    return row
+
+
+def unpack(totals: Array, shape: Shape, periods: Shape) -> Array:
+    """Give each element the total of its own row."""
+    shared = [axis for axis, size in enumerate(shape) if periods[axis] < size]
+    if not shared:
+        return totals.reshape(shape)
+    position = np.indices(shape, dtype=np.int32)
+    return totals[(*position[shared], row_of_each(shape, periods))]
+
+
+def _receptive_fields(vertices: Sequence[Vertex], least_depth: int) -> dict[Vertex, ReceptiveField]:
+    """What the first vertex reads of each. It stops at one of which it may read everything."""
+    target = vertices[0]
     long_axes = {axis: axis for axis, size in enumerate(target.shape) if size > 1}
-    receptive_fields = {target: same_index(long_axes, target.shape)}
-    for node in target.ancestors:
-        for linear, parent in node.parents:
-            step = linear.receptive_field() if receptive_fields[node] else {}
-            path = {
-                axis: (step[at][0], matrix @ step[at][1])
-                for axis, (at, matrix) in receptive_fields[node].items()
-                if at in step
-            }
-            if parent in receptive_fields:
+    fields = {target: same_index(long_axes, target.shape)}
+    for vertex in vertices:
+        if not fields[vertex]:
+            break
+        for linear, parent in () if vertex.ends_pass(least_depth) else vertex.parents:
+            path = fields[vertex]
+            if not isinstance(linear, Scale | LinearRelaxation):
+                step = linear.receptive_field()
+                path = {
+                    axis: (step[at][0], matrix @ step[at][1])
+                    for axis, (at, matrix) in path.items()
+                    if at in step
+                }
+            if parent in fields:
                 path = {
                     axis: (at, matrix + path[axis][1])
-                    for axis, (at, matrix) in receptive_fields[parent].items()
+                    for axis, (at, matrix) in fields[parent].items()
                     if axis in path and path[axis][0] == at
                 }
-            receptive_fields[parent] = path
-    return receptive_fields
+            fields[parent] = path
+    return fields
 
 
-def _period(axis: int, size: int, receptive_fields: dict[Vertex, ReceptiveField]) -> int:
-    if any(axis not in receptive_field for receptive_field in receptive_fields.values()):
+def _period(axis: int, size: int, fields: dict[Vertex, ReceptiveField]) -> int:
+    if any(axis not in reads for reads in fields.values()):
         return size
     period = 1
-    for receptive_field in receptive_fields.values():
-        _, matrix = receptive_field[axis]
+    # Elementwise vertices share their child's matrix.
+    for matrix in {id(reads[axis][1]): reads[axis][1] for reads in fields.values()}.values():
         if not is_identity(matrix):
             if math.prod(matrix.shape) > LARGEST_WINDOW_MATRIX:
                 return size

@@ -1,162 +1,286 @@
-"""One backward pass: carry rows of coefficients from a node to every noise symbol before it."""
+"""Back-substitution: carry rows of coefficients from a vertex to every noise symbol before it.
+
+A pass is planned once, as a list of visits to vertices, and can then be run on any rows. Each visit
+is made of a few steps, which all layers of the same shape share.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
+from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from absint.linear.graph import Vertex
 from absint.linear.relaxation import Alpha, LinearRelaxation
-from absint.linear.rows import Rows
-from absint.numerics.arithmetic import materialise, materialise_with_gradient
+from absint.linear.rows import APART, Rows, Windows
+from absint.linear.runs import Run
+from absint.numerics.arithmetic import Arithmetic
 from absint.numerics.formats import format_of
-from absint.program.maps import Scale
+from absint.numerics.materialising import materialise_with_gradient
+from absint.program.maps import LinearMap, Scale, step_with_maps
 
 
 @dataclass(frozen=True)
 class _Path:
-    """The coefficients `rows · factor`, and noise of |rows| · `weights` that is not yet counted.
+    """The rows that left `source`, pulled back through `linear` if there is one, and then a run."""
 
-    Elementwise steps update the two vectors, so a run of them costs one pass over the rows.
-    """
+    source: Vertex
+    linear: LinearMap | None
+    run: Run
 
-    rows: Array
-    factor: Array | None = None
-    weights: Array | None = None
 
-    def charge(self, noise: Array) -> "_Path":
-        if self.factor is not None:
-            # The floor covers the underflow of the product.
-            noise = jnp.maximum(jnp.abs(self.factor) * noise, format_of(noise.dtype).tiny)
-        return replace(self, weights=noise if self.weights is None else self.weights + noise)
+@dataclass(frozen=True, kw_only=True)
+class _Visit:
+    vertex: Vertex
+    paths: Sequence[_Path]
+    windows: Windows
+    is_merge: bool = False
+    """It only adds up the paths. The vertex's own noise and edges come after that."""
+
+
+class Pass(NamedTuple):
+    """What back-substitution found."""
+
+    bound: Array
+    """On Σ seed · (vertex - centre) from above, for each index of the shared axes and each row."""
+    coefficients: dict[Vertex, Array]
+    """What arrived at each relaxation and each leaf."""
 
 
 class BackSubstitution:
-    """Bounds Σ seed · (node - centre) from above, over the seeded ancestors of `target`.
+    """A plan for passes over `vertices`, which are the `ancestors` of the first.
 
-    A bend in `mixes` uses the given mix of its lines, and any other its first ones.
+    A pass starts from the first vertex and from the `seeded` ones. A relaxation in `tuned` gets an
+    α in each pass, and any other uses its first lines. A tight vertex that is no deeper than
+    `least_depth` counts as a leaf, with its deviation for its noise.
     """
 
-    def __init__(self, target: Vertex, rows: Rows, mixes: Mapping[Vertex, Alpha]) -> None:
-        self.target, self.rows, self.mixes = target, rows, mixes
-        self.arithmetic = target.arithmetic
-        self.coefficients: dict[Vertex, Array] = {}
-        """What arrived at each bend and each leaf."""
-        self._totals: list[Array] = []
-        self._signed: list[Array] = []
-
-    def run(self, seeds: Mapping[Vertex, Array]) -> Array:
-        """The bound for each row, and each index of the shared axes. It leaves out `underflow`."""
-        arriving = defaultdict(list, {node: [_Path(rows)] for node, rows in seeds.items()})
-        for node in self.target.ancestors:
-            path = self._merge(node, arriving.pop(node))
-            for parent, onward in self._through(node, path):
+    def __init__(
+        self,
+        vertices: Sequence[Vertex],
+        *,
+        rows: Rows = APART,
+        seeded: Collection[Vertex] = (),
+        tuned: Collection[Vertex] = (),
+        least_depth: int = 0,
+    ) -> None:
+        self.target, self.arithmetic = vertices[0], vertices[0].arithmetic
+        self._rows, self._tuned, self._least_depth = rows, tuned, least_depth
+        self._visits: list[_Visit] = []
+        # The most that one term of a total meets. With a power of two, passes share their steps.
+        self._roundings = max(x.centre.size for x in vertices) + 4 * (
+            1 << len(vertices).bit_length()
+        )
+        self._underflows = sum(map(_underflows, vertices))
+        arriving = defaultdict(list, {x: [_start(x)] for x in (self.target, *seeded)})
+        for vertex in vertices:
+            path = self._merged(vertex, arriving.pop(vertex))
+            for parent, onward in self._through(vertex, path):
                 arriving[parent].append(onward)
-        # A sum of non-negative terms.
-        total = self.arithmetic.up(reduce(jnp.add, self._totals), self._roundings)
-        if self._signed:
-            gaps = reduce(jnp.add, self._signed)
-            total = self.arithmetic.up(total + jnp.where(jnp.isfinite(gaps), gaps, jnp.inf))
-        return total
 
-    @property
-    def _roundings(self) -> int:
-        """The most that one term of a total meets."""
-        ancestors = self.target.ancestors
-        return max(node.centre.size for node in ancestors) + 4 * len(ancestors)
+    def _visit(self, vertex: Vertex, *paths: _Path, is_merge: bool = False) -> _Path:
+        for path in paths:
+            # Computed later, inside a loop over rows, these couldn't be used outside it.
+            path.run.vectors  # noqa: B018
+        windows = self._rows.windows(vertex)
+        self._visits.append(_Visit(vertex=vertex, paths=paths, windows=windows, is_merge=is_merge))
+        return _start(vertex)
 
-    def _through(self, node: Vertex, path: _Path) -> list[tuple[Vertex, _Path]]:
-        if not node.parents:
-            self._leaf(node, path)
-            return []
-        if node.noise is not None:
-            path = path.charge(node.noise)
-        first, parent = node.parents[0]
-        if isinstance(first, LinearRelaxation):
-            return [(parent, _Path(self._bend(node, first, path)))]
-        if len(node.parents) != 1 or not isinstance(first, Scale):
-            path = _Path(self._settle(node, path))
-        return [(parent, self._pull(path, linear, parent)) for linear, parent in node.parents]
-
-    def _leaf(self, node: Vertex, path: _Path) -> None:
-        assert node.noise is not None
-        if node.ball is None:
-            self.coefficients[node] = self._settle(node, path.charge(node.noise))
-            return
-        rows = self.coefficients[node] = self._settle(node, path.charge(node.ball.slack))
-        up, size, dtype = self.arithmetic.up, jnp.abs(rows), rows.dtype
-        if node.ball.norm == 1:
-            dual = self.rows.largest(node, size)
-        else:
-            squares = self.rows.total(node, rows * rows, jnp.ones_like(node.centre))
-            dual = jnp.sqrt(up(squares, self._roundings) + format_of(dtype).tiny)
-        # The pad covers the allowance of the root.
-        by_ball = up(dual * node.ball.radius, 16)
-        by_box = up(self.rows.total(node, size, node.noise), self._roundings)
-        self._totals.append(jnp.minimum(by_ball, by_box))
-
-    def _bend(self, node: Vertex, bend: LinearRelaxation, path: _Path) -> Array:
-        mix = self.mixes.get(node)
-        if mix is None:
-            rows = self.coefficients[node] = self._settle(node, path.charge(bend.spread))
-            return rows * bend.chosen(rows, Alpha(None, None)).slope
-        rows = self.coefficients[node] = self._settle(node, path)
-        line = bend.chosen(rows, mix)
-        # Gaps may cancel, so each is raised beforehand by its share of the total's rounding.
-        gap = self.arithmetic.up(line.gap, self._roundings)
-        self._signed.append(self.rows.total(node, jnp.abs(rows) * gap, jnp.ones_like(node.centre)))
-        return materialise_with_gradient(rows * line.slope)
-
-    def _pull(self, path: _Path, linear: object, parent: Vertex) -> _Path:
-        if not isinstance(linear, Scale):
-            return _Path(linear.pull_back(path.rows))  # type: ignore[attr-defined]
-        if linear.is_sign and linear.factor == 1:
-            return path
-        factor = jnp.broadcast_to(jnp.asarray(linear.factor, path.rows.dtype), parent.shape)
-        if path.factor is None:
-            return replace(path, factor=factor)
-        weights = path.weights
-        if self.arithmetic.outward:
-            # The product of the factors may underflow before the rows amplify it, and so may the
-            # product of either with its noise.
-            lost = self.arithmetic.underflow(2, factor.dtype) * (1 + parent.deviation)
-            weights = lost if weights is None else weights + lost
-        return _Path(path.rows, path.factor * factor, weights)
-
-    def _merge(self, node: Vertex, paths: list[_Path]) -> _Path:
+    def _merged(self, vertex: Vertex, paths: list[_Path]) -> _Path:
         if len(paths) == 1:
             return paths[0]
         if self.arithmetic.outward:
-            relative = self.arithmetic.relative_error(len(paths) + 1, node.centre.dtype)
-            error = self.arithmetic.up(node.deviation * relative)
-            paths = [path.charge(error) for path in paths]
-        # Each use of the sum must see the same one, but XLA may fuse a product into only some.
-        total = reduce(jnp.add, (self._settle(node, path) for path in paths))
-        return _Path(materialise_with_gradient(total))
+            error = partial(_merging_error, vertex.deviation, self.arithmetic, len(paths))
+            key = "merge", vertex.age, len(paths)
+            paths = [replace(path, run=path.run.charged(key, error)) for path in paths]
+        return self._visit(vertex, *paths, is_merge=True)
 
-    def _settle(self, node: Vertex, path: _Path) -> Array:
-        """Count the path's noise and return its coefficients."""
-        if path.weights is not None:
-            weights = materialise(self.arithmetic.up(path.weights, 8))
-            self._totals.append(self.rows.total(node, jnp.abs(path.rows), weights))
-        return path.rows if path.factor is None else path.rows * materialise(path.factor)[..., None]
+    def _through(self, vertex: Vertex, path: _Path) -> list[tuple[Vertex, _Path]]:
+        def charged(path: _Path, name: str, noise: Array | None) -> _Path:
+            if noise is None:
+                return path
+            return replace(path, run=path.run.charged((name, vertex.age), lambda: noise))
+
+        if vertex.ball is not None:
+            self._visit(vertex, charged(path, "slack", vertex.ball.slack))
+            return []
+        if vertex.parents and vertex.ends_pass(self._least_depth):
+            self._visit(vertex, charged(path, "deviation", vertex.deviation))
+            return []
+        path = charged(path, "noise", vertex.noise)
+        if (relaxation := vertex.relaxation) is not None:
+            if vertex not in self._tuned:
+                run = path.run.charged(("gaps", vertex.age), relaxation.largest_gap)
+                path = replace(path, run=run)
+            self._visit(vertex, path)
+            parent = vertex.parents[0][1]
+            return [(parent, _Path(vertex, None, Run.entering(parent)))]
+        if len(vertex.parents) != 1 or not isinstance(vertex.parents[0][0], Scale):
+            path = self._visit(vertex, path)
+        onward = []
+        for at, (linear, parent) in enumerate(vertex.parents):
+            assert isinstance(linear, LinearMap)
+            if isinstance(linear, Scale):
+                run = path.run.scaled((vertex.age, at), linear, parent)
+                onward.append((parent, replace(path, run=run)))
+            else:
+                onward.append((parent, _Path(vertex, linear, Run.entering(parent))))
+        return onward
+
+    def run(
+        self,
+        seeds: Mapping[Vertex, Array],
+        alphas: Mapping[Vertex, Alpha],
+        *,
+        keeps_leaves: bool = True,
+    ) -> Pass:
+        """Rows are on the last axis of each seed. The bound pays for the pass's own rounding."""
+        leaving, coefficients = dict(seeds), {}
+        total: Array | None = None
+        gaps: Array | None = None
+        for visit in self._visits:
+            vertex, windows, arrived = visit.vertex, visit.windows, []
+            is_last = not (keeps_leaves or vertex.parents or vertex.ball or visit.is_merge)
+            for path in visit.paths:
+                rows, linear, (factor, noise) = leaving[path.source], path.linear, path.run.vectors
+                if linear is not None and rows is seeds[self.target]:
+                    # All examples may share the seed, and so this step.
+                    rows, linear = _pull_back(linear, rows), None
+                if is_last and noise is not None:
+                    total = _cost(total, rows, linear, noise, windows)
+                elif linear is not None or factor is not None:
+                    total, rows = _advance(total, rows, linear, noise, factor, windows)
+                elif noise is not None:
+                    total = _cost(total, rows, None, noise, windows)
+                arrived.append(rows)
+            rows = leaving[vertex] = _add_up(arrived) if visit.is_merge else arrived[0]
+            if is_last or visit.is_merge or (vertex.parents and vertex.relaxation is None):
+                continue
+            coefficients[vertex] = rows
+            if vertex.ball is not None:
+                # Its slack has been charged, so there is a total.
+                total = self._ball(vertex, rows, windows) + cast(Array, total)
+            elif vertex.ends_pass(self._least_depth):
+                continue
+            elif vertex in self._tuned:
+                arrays = gaps, rows, vertex.relaxation, alphas[vertex], windows
+                gaps, leaving[vertex] = _tuned_lines(*arrays, self.arithmetic, self._roundings)
+            elif vertex.relaxation is not None:
+                leaving[vertex] = _first_lines(rows, vertex.relaxation)
+        dtype = self.target.centre.dtype
+        lost = dtype.type(min(self.arithmetic.underflow(self._underflows, dtype), 1e30))
+        amplification = self.target.arrays.amplification
+        bound = _finish(total, gaps, lost, amplification, self.arithmetic, self._roundings)
+        return Pass(bound, coefficients)
+
+    def _ball(self, vertex: Vertex, rows: Array, windows: Windows) -> Array:
+        """The lesser of the bounds by Hölder's inequality and by the ball's box."""
+        assert vertex.ball is not None and vertex.noise is not None
+        up, size = self.arithmetic.up, jnp.abs(rows)
+        if vertex.ball.norm == 1:
+            dual = windows.largest(size)
+        else:
+            squares = windows.total(rows * rows, jnp.ones_like(vertex.centre))
+            dual = jnp.sqrt(up(squares, self._roundings) + format_of(rows.dtype).tiny)
+        # The pad covers the allowance of the root.
+        by_ball = up(dual * vertex.ball.radius, 16)
+        return jnp.minimum(by_ball, up(windows.total(size, vertex.noise), self._roundings))
 
 
-def underflow(target: Vertex) -> Array:
-    """Bound what underflow costs a sweep, in the coefficients and in the totals over them."""
-    dtype, arithmetic = target.centre.dtype, target.arithmetic
-    total = jnp.zeros((), dtype)
+def _start(vertex: Vertex) -> _Path:
+    return _Path(vertex, None, Run.entering(vertex))
+
+
+def _underflows(vertex: Vertex) -> int:
+    """How many operations of a pass may underflow here: in the totals, and in the coefficients."""
+    # The dual norm of a ball reads coefficients that were scaled, and so may have underflowed.
+    own = (2 if vertex.ball is None else 3) * vertex.centre.size
+    return own + sum((2 * linear.fan_out + 2) * x.centre.size for linear, x in vertex.parents)
+
+
+@jax.jit(static_argnums=2)
+def _merging_error(deviation: Array, arithmetic: Arithmetic, paths: int) -> Array:
+    return arithmetic.up(deviation * arithmetic.relative_error(paths + 1, deviation.dtype))
+
+
+@step_with_maps
+def _pull_back(linear: LinearMap, rows: Array) -> Array:
+    return linear.pull_back(rows)
+
+
+@step_with_maps
+def _cost(
+    total: Array | None, rows: Array, linear: LinearMap | None, noise: Array, windows: Windows
+) -> Array:
+    """The total after a path, where what arrives is known or isn't needed."""
+    return _charged(total, rows if linear is None else linear.pull_back(rows), noise, windows)
+
+
+def _charged(total: Array | None, rows: Array, noise: Array, windows: Windows) -> Array:
+    cost = windows.total(jnp.abs(rows), noise)
+    return cost if total is None else total + cost
+
+
+@step_with_maps
+def _advance(
+    total: Array | None,
+    rows: Array,
+    linear: LinearMap | None,
+    noise: Array | None,
+    factor: Array | None,
+    windows: Windows,
+) -> tuple[Array | None, Array]:
+    """Take the rows along a path. Returns the total with the path's cost, and what arrives."""
+    rows = rows if linear is None else linear.pull_back(rows)
+    total = total if noise is None else _charged(total, rows, noise, windows)
+    return total, rows if factor is None else rows * factor[..., None]
+
+
+@jax.jit
+def _add_up(parts: list[Array]) -> Array:
+    # Each use of the sum must see the same one, but XLA may fuse a product into only some.
+    return materialise_with_gradient(reduce(jnp.add, parts))
+
+
+@jax.jit
+def _first_lines(rows: Array, relaxation: LinearRelaxation) -> Array:
+    return rows * relaxation.chosen(rows, Alpha(None, None)).slope
+
+
+@jax.jit(static_argnums=6)
+def _tuned_lines(
+    gaps: Array | None,
+    rows: Array,
+    relaxation: LinearRelaxation,
+    alpha: Alpha,
+    windows: Windows,
+    arithmetic: Arithmetic,
+    roundings: int,
+) -> tuple[Array, Array]:
+    line = relaxation.chosen(rows, alpha)
+    # Gaps may cancel, so each is raised beforehand by its share of the total's rounding.
+    raised = arithmetic.up(line.gap, roundings)
+    own = windows.total(jnp.abs(rows) * raised, jnp.ones(rows.shape[:-1], rows.dtype))
+    return own if gaps is None else gaps + own, materialise_with_gradient(rows * line.slope)
+
+
+@jax.jit(static_argnums=5)
+def _finish(
+    total: Array,
+    gaps: Array | None,
+    lost: Array,
+    amplification: Array,
+    arithmetic: Arithmetic,
+    roundings: int,
+) -> Array:
+    """`total` is a sum of non-negative terms, and `lost` what underflows before it is amplified."""
+    bound = arithmetic.up(total, roundings)
+    if gaps is not None:
+        bound = arithmetic.up(bound + jnp.where(jnp.isfinite(gaps), gaps, jnp.inf))
     if not arithmetic.outward:
-        return total
-    for node in target.ancestors:
-        total += arithmetic.underflow(2 * node.centre.size, dtype)
-        if node.ball is not None:
-            # The dual norm reads coefficients that were scaled, and so may have underflowed.
-            total += arithmetic.underflow(node.centre.size, dtype) * node.ball.radius
-        for linear, parent in node.parents:
-            lost = arithmetic.underflow(2 * linear.fan_out + 2, dtype) * parent.centre.size
-            total += lost * jnp.maximum(parent.deviation.max(initial=0), 1)
-    return arithmetic.up(total, 4 * len(target.ancestors))
+        return bound
+    return arithmetic.up(bound + arithmetic.up(lost * amplification, 2))

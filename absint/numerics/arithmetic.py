@@ -6,16 +6,15 @@ multiply-add and flushing of subnormals. docs/soundness.md has the arguments.
 
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from absint.numerics.box import Box
-from absint.numerics.formats import format_of, growth, is_float
-
-T = TypeVar("T")
+from absint.numerics.formats import format_of, growth
+from absint.numerics.materialising import materialise
 
 
 def times(a: Any, b: Any) -> Array:
@@ -29,39 +28,11 @@ def larger(a: Any, b: Any) -> Array:
     return jnp.where(a > b, a, b)
 
 
-@jax.jit
-def materialise(tree: T) -> T:
-    """Compute each float array once. XLA would otherwise recompute it for each consumer, perhaps
-    with other roundings, and compile as many copies of all that leads up to it.
-
-    On the CPU a barrier doesn't stop fusion, but a division, here by 1, is never duplicated.
-    """
-
-    return jax.tree.map(lambda x: _once(x) if is_float(x.dtype) else x, tree)
-
-
-@jax.custom_jvp
-def _once(x: Array) -> Array:
-    if jax.default_backend() != "cpu":
-        return lax.optimization_barrier(x)
-    # A divisor that is the same for all elements would become a product with its reciprocal.
-    return x / jnp.maximum(-jnp.abs(x), 1)
-
-
-_once.defjvp(lambda xs, dxs: (_once(xs[0]), dxs[0]))
-
-
-def materialise_with_gradient(x: Array) -> Array:
-    """`materialise`, for an array whose gradient should be computed only once too."""
-    if jax.default_backend() != "cpu":
-        return materialise(x)
-    return x / lax.stop_gradient(jnp.maximum(-jnp.abs(x), 1))
-
-
 # Each helper is traced once per shape, which keeps the tracing of a deep network short.
 _traced_once = partial(jax.jit, static_argnums=0)
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Arithmetic:
     """Interval operations that round outward, or with `outward=False` ignore their rounding.

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from absint.numerics.arithmetic import materialise, materialise_with_gradient
+from absint.numerics.materialising import materialise, materialise_with_gradient
 from absint.program.maps import BilinearMap, ReceptiveField, Shape, same_index, window_reads
 
 

@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import lru_cache, partial, wraps
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,8 @@ from scipy import sparse
 
 from absint.numerics.arithmetic import Arithmetic, times
 from absint.numerics.box import Box
+
+T = TypeVar("T")
 
 Shape = tuple[int, ...]
 
@@ -48,6 +51,18 @@ def window_reads(
     return sparse.csr_array(entries, shape=(count, size))
 
 
+def step_with_maps(function: Callable[..., T]) -> Callable[..., T]:
+    """`jax.jit`, unless an argument is a user's own kind of linear map, and so no pytree."""
+    jitted = jax.jit(function)
+
+    @wraps(function)
+    def step(*arguments: Any) -> T:
+        is_opaque = any(isinstance(x, LinearMap) for x in jax.tree.leaves(arguments))
+        return (function if is_opaque else jitted)(*arguments)
+
+    return step
+
+
 class LinearMap(ABC):
     """A linear map from arrays of shape `source` to arrays of shape `target`."""
 
@@ -73,6 +88,7 @@ class LinearMap(ABC):
     def receptive_field(self) -> ReceptiveField:
         return {}
 
+    @step_with_maps
     def rounding(self, magnitude: Array, arithmetic: Arithmetic, spread: Any = 0.0) -> Array:
         """Bound |self(x) - computed self(c)| where |c| ≤ `magnitude` and |x - c| ≤ `spread`."""
         relative = arithmetic.relative_error(self.fan_in, magnitude.dtype)
@@ -81,6 +97,7 @@ class LinearMap(ABC):
         # Twice the count: the underflow term also covers that of self(c).
         return arithmetic.up(self.absolute()(charged), 2 * self.fan_in)
 
+    @step_with_maps
     def image(self, box: Box, arithmetic: Arithmetic) -> Box:
         """Bound the map over a box."""
         centre, radius = arithmetic.split(box)
@@ -92,13 +109,26 @@ class LinearMap(ABC):
         )
 
 
+@jax.tree_util.register_pytree_node_class
 class Scale(LinearMap):
-    """Elementwise multiplication by `factor`, which broadcasts to `shape`."""
+    """Elementwise multiplication by `factor`, which broadcasts to `shape`.
 
-    def __init__(self, factor: Array | int, shape: Shape) -> None:
+    `is_exact` says that it never rounds, as with factors of 0 and 1.
+    """
+
+    def __init__(self, factor: Array | int, shape: Shape, *, is_exact: bool = False) -> None:
         self.factor = factor
         self.source = self.target = shape
-        self.fan_in = self.fan_out = 0 if self.is_sign else 1
+        self.fan_in = self.fan_out = 0 if self.is_sign or is_exact else 1
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        sign, factor = (self.factor, None) if self.is_sign else (None, self.factor)
+        return (factor,), (sign, self.source, self.fan_in == 0)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, children: Any) -> "Scale":
+        sign, shape, is_exact = static
+        return cls(sign or children[0], shape, is_exact=is_exact)
 
     @property
     def is_sign(self) -> bool:
@@ -124,20 +154,29 @@ class Scale(LinearMap):
         return arithmetic.scale(box, self.factor)
 
 
+@partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["indices"],
+    meta_fields=["function", "source", "target", "fan_in", "fan_out", "is_reshape"],
+    drop_fields=["reads"],
+)
 @dataclass(frozen=True, eq=False)
 class Pattern(LinearMap):
-    """A map that only copies and adds elements."""
+    """A map that only copies and adds elements: `function(*indices, x)`."""
 
-    function: Callable[[Array], Array]
+    function: Callable[..., Array]
+    """Patterns share their steps if their functions compare equal."""
     source: Shape
     target: Shape
+    _: KW_ONLY
     fan_in: int
     fan_out: int
+    indices: tuple[Array, ...] = ()
     reads: Callable[[], ReceptiveField] = dict
     is_reshape: bool = False
 
     def __call__(self, x: Array) -> Array:
-        return self.function(x)
+        return self.function(*self.indices, x)
 
     def absolute(self) -> "Pattern":
         return self
@@ -150,6 +189,7 @@ class Pattern(LinearMap):
     def receptive_field(self) -> ReceptiveField:
         return self.reads()
 
+    @step_with_maps
     def image(self, box: Box, arithmetic: Arithmetic) -> Box:
         if self.fan_in == 0:
             return box.map(self)
@@ -163,16 +203,17 @@ class Pattern(LinearMap):
         return Box(-highest(-box.lower), highest(box.upper))
 
 
+@lru_cache(1024)
 def summing(source: Shape, axes: Shape) -> Pattern:
     """The sum along `axes`."""
     kept = kept_axes(source, axes)
     target = tuple(source[axis] for axis in kept.values())
     terms = max(math.prod(source[axis] for axis in axes), 1)
-    return Pattern(
-        lambda x: x.sum(axes), source, target, terms, 0, lambda: same_index(kept, target)
-    )
+    reads = partial(same_index, kept, target)
+    return Pattern(lambda x: x.sum(axes), source, target, fan_in=terms, fan_out=0, reads=reads)
 
 
+@lru_cache(1024)
 def spreading(target: Shape, axes: Shape) -> Pattern:
     """The broadcast along `axes`, which is the transpose of `summing`."""
     total = summing(target, axes)
@@ -181,7 +222,8 @@ def spreading(target: Shape, axes: Shape) -> Pattern:
     def spread(x: Array) -> Array:
         return jnp.broadcast_to(jnp.expand_dims(x, axes), target)
 
-    return Pattern(spread, total.target, target, 0, total.fan_in, lambda: same_index(kept, target))
+    reads = partial(same_index, kept, target)
+    return Pattern(spread, total.target, target, fan_in=0, fan_out=total.fan_in, reads=reads)
 
 
 class BilinearMap(ABC):
@@ -210,17 +252,33 @@ class BilinearMap(ABC):
 
     def bind(self, side: int, other: Array) -> LinearMap:
         """The linear map of operand `side`, with the other operand fixed."""
-        shapes = self.operands[side], self.target
-        return Weighted(self, side, other, *shapes, max(self.fan_in, 1), max(self.fan_out(side), 1))
+        return Weighted(
+            form=self,
+            side=side,
+            weights=other,
+            source=self.operands[side],
+            target=self.target,
+            fan_in=max(self.fan_in, 1),
+            fan_out=max(self.fan_out(side), 1),
+        )
 
     def image(self, left: Box, right: Box, arithmetic: Arithmetic) -> Box:
         """Bound the map over two boxes."""
+        return self._image(left, right, arithmetic)
+
+    @jax.jit(static_argnums=0)
+    def _image(self, left: Box, right: Box, arithmetic: Arithmetic) -> Box:
         centre, radius = arithmetic.split(right)
         spread = arithmetic.up(self(left.magnitude, radius), self.fan_in)
         return arithmetic.widen(self.bind(0, centre).image(left, arithmetic), spread)
 
 
-@dataclass(frozen=True, eq=False)
+@partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["weights"],
+    meta_fields=["form", "side", "source", "target", "fan_in", "fan_out"],
+)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Weighted(LinearMap):
     """A bilinear form with known weights for one operand."""
 

@@ -1,6 +1,6 @@
 """Kinds of operation that hold a program of their own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from absint.program.maps import Shape
 from absint.program.operations import Kind, Variable
@@ -20,6 +20,10 @@ class Composite(Kind):
     def bodies(self) -> tuple[Program, ...]:
         return (self.body,)
 
+    def renumbered(self) -> "Composite":
+        """See `Program.renumbered`."""
+        return replace(self, body=self.body.renumbered)
+
 
 @dataclass(frozen=True)
 class Chain(Composite):
@@ -37,10 +41,16 @@ class Softmax(Composite):
     total: Variable
     """The sum of the exponentials of that, which in real arithmetic is at least 1."""
 
+    def renumbered(self) -> "Softmax":
+        new = self.body.renumbering
+        return replace(
+            self, body=self.body.renumbered, shifted=new[self.shifted], total=new[self.total]
+        )
+
 
 @dataclass(frozen=True)
 class Loop(Kind):
-    """`lax.scan`, or with a `condition`, `lax.while_loop`. The engine runs it on boxes.
+    """`lax.scan`, or with a `condition`, `lax.while_loop`.
 
     The operands, and the inputs of both programs, are `fixed` values, then `carried` ones, then
     those that are scanned over.

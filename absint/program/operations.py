@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -43,30 +44,40 @@ class Variable:
         return math.prod(self.shape)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Known:
     """An operand that is one array, not a set. `stored` has the traced dtype."""
 
     stored: Array
-    working_dtype: Any
+    working_dtype: Any = field(metadata={"static": True})
 
     @cached_property
     def value(self) -> Array:
         """The array in the verifier's dtype, with subnormals flushed on every backend alike."""
-        value = self.stored.astype(self.working_dtype)
-        return jnp.where(jnp.abs(value) < format_of(value.dtype).tiny, 0, value)
+        return _flushed(self.stored, np.dtype(self.working_dtype))
 
     @cached_property
     def box(self) -> Box:
         """Bounds that hold whether or not a subnormal is flushed. NaN is unbounded."""
         if not is_float(self.stored.dtype):
             return Box(*(convert(self.stored, self.working_dtype, side) for side in (-1, 1)))
+        return _enclosed(self.stored, np.dtype(self.working_dtype))
 
-        def side(direction: int) -> Array:
-            end = unflush(self.stored, direction).astype(self.working_dtype)
-            return jnp.where(jnp.isnan(end), direction * jnp.inf, end)
 
-        return Box(side(-1), side(1))
+@jax.jit(static_argnums=1)
+def _flushed(x: Array, dtype: np.dtype) -> Array:
+    value = x.astype(dtype)
+    return jnp.where(jnp.abs(value) < format_of(dtype).tiny, 0, value)
+
+
+@jax.jit(static_argnums=1)
+def _enclosed(x: Array, dtype: np.dtype) -> Box:
+    def side(direction: int) -> Array:
+        end = unflush(x, direction).astype(dtype)
+        return jnp.where(jnp.isnan(end), direction * jnp.inf, end)
+
+    return Box(side(-1), side(1))
 
 
 class Kind:
@@ -102,38 +113,61 @@ class Move(Kind):
     is_reshape: bool = False
 
     def bind(self, operation: "Operation", operands: Sequence[Any]) -> "Movement":
-        function = partial(self.rearrange, *(x.stored for x in operands[: self.indices]))
+        indices = tuple(x.stored for x in operands[: self.indices])
         sources = tuple(variable.shape for variable in operation.inputs[self.indices :])
-        return Movement(function, sources, operation.output.shape, self)
+        return Movement(self, indices, sources, operation.output.shape)
 
 
-@dataclass(frozen=True)
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False)
 class Movement:
     """A `Move` with its indices filled in."""
 
-    function: Callable[..., Array]
+    kind: Move
+    indices: tuple[Array, ...]
     sources: tuple[Shape, ...]
     target: Shape
-    kind: Move
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        # `reads` refers to the user's jaxpr, which JAX's caches would then keep alive.
+        return self.indices, (replace(self.kind, reads=None), self.sources, self.target)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, indices: Any) -> "Movement":
+        return cls(static[0], tuple(indices), *static[1:])
 
     def __call__(self, *data: Array) -> Array:
         shaped = (jnp.broadcast_to(x, shape) for x, shape in zip(data, self.sources, strict=True))
-        return self.function(*shaped)
+        return self.kind.rearrange(*self.indices, *shaped)
 
     def image(self, boxes: Sequence[Box]) -> Box:
         return Box(self(*(box.lower for box in boxes)), self(*(box.upper for box in boxes)))
 
     def part(self, index: int) -> LinearMap:
         """The linear map of one operand, with zeros for the others."""
+        return Pattern(
+            _Part(self.kind.rearrange, self.sources, index),
+            self.sources[index],
+            self.target,
+            fan_in=0,
+            fan_out=self.kind.fan_out if self.kind.fan_out > 1 else 0,
+            indices=self.indices,
+            reads=dict if self.kind.reads is None else partial(self.kind.reads, index),
+            is_reshape=self.kind.is_reshape,
+        )
 
-        def function(x: Array) -> Array:
-            zero = jnp.zeros((), x.dtype)
-            return self(*(x if at == index else zero for at in range(len(self.sources))))
 
-        fan_out = self.kind.fan_out if self.kind.fan_out > 1 else 0
-        reads = dict if self.kind.reads is None else partial(self.kind.reads, index)
-        source = self.sources[index]
-        return Pattern(function, source, self.target, 0, fan_out, reads, self.kind.is_reshape)
+@dataclass(frozen=True)
+class _Part:
+    rearrange: Callable[..., Array]
+    sources: tuple[Shape, ...]
+    index: int
+
+    def __call__(self, *arrays: Array) -> Array:
+        *indices, x = arrays
+        zero = jnp.zeros((), x.dtype)
+        data = (x if at == self.index else zero for at in range(len(self.sources)))
+        return self.rearrange(*indices, *map(jnp.broadcast_to, data, self.sources))
 
 
 @dataclass(frozen=True)
@@ -157,10 +191,15 @@ class Sum(Kind):
     """Set if it adds up everything along these axes."""
 
     def bind(self, operation: "Operation", operands: Sequence[Any]) -> LinearMap:
-        total = partial(self.total, *(x.stored for x in operands[: self.indices]))
-        shapes = operation.inputs[-1].shape, operation.output.shape
-        fan_out = self.fan_out if self.fan_out > 1 else 0
-        return Pattern(total, *shapes, max(self.terms, 1), fan_out, self.reads)
+        return Pattern(
+            self.total,
+            operation.inputs[-1].shape,
+            operation.output.shape,
+            fan_in=max(self.terms, 1),
+            fan_out=self.fan_out if self.fan_out > 1 else 0,
+            indices=tuple(x.stored for x in operands[: self.indices]),
+            reads=self.reads,
+        )
 
 
 @dataclass(frozen=True)
@@ -235,6 +274,12 @@ class Operation:
     def output(self) -> Variable:
         (output,) = self.outputs
         return output
+
+    def is_linear(self, operands: Sequence[Any]) -> bool:
+        """Whether it is an affine function of those operands that aren't `Known`."""
+        if isinstance(self.kind, Bilinear):
+            return any(isinstance(x, Known) for x in operands)
+        return isinstance(self.kind, Add | Cast | Move | Sum)
 
     @property
     def source(self) -> str:

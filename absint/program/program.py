@@ -1,7 +1,7 @@
 """A lowered function. It holds no arrays, and equal programs share one compilation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,6 +32,28 @@ class Program:
         own = frozenset(variable.dtype for variable in (*self.inputs, *produced))
         return own.union(*(body.dtypes for op in self.operations for body in op.kind.bodies))
 
+    @cached_property
+    def renumbered(self) -> "Program":
+        """The same with ids that count from 0, so that equal parts of a model compare equal."""
+        operations = (
+            replace(
+                operation,
+                inputs=tuple(map(self.renumbering.__getitem__, operation.inputs)),
+                outputs=tuple(map(self.renumbering.__getitem__, operation.outputs)),
+                locate=_nowhere,
+            )
+            for operation in self.operations
+        )
+        inputs, outputs = (
+            tuple(self.renumbering[x] for x in each) for each in (self.inputs, self.outputs)
+        )
+        return Program(inputs, tuple(operations), outputs)
+
+    @cached_property
+    def renumbering(self) -> dict[Variable, Variable]:
+        variables = (*self.inputs, *(x for operation in self.operations for x in operation.outputs))
+        return {x: replace(x, id=at) for at, x in enumerate(variables)}
+
     @property
     def computed_sizes(self) -> list[int]:
         """The size of each result that isn't exact."""
@@ -48,6 +70,10 @@ class Program:
     def __call__(self, *inputs: Array) -> list[Array]:
         """Run the program on arrays."""
         return self.walk(execute, inputs)
+
+
+def _nowhere() -> str:
+    return "unknown source"
 
 
 def execute(operation: Operation, *operands: Array) -> Sequence[Array]:

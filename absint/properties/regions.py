@@ -1,6 +1,6 @@
 """Labelled examples with their radii, checked and put in a form that a device can hold."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -80,6 +80,16 @@ class Examples:
         if norm is not None and eps[0].size != 1:
             raise ValueError(f"In the ℓ{norm} norm, `eps` must be one number for each example.")
         return cls(inputs, labels.astype(np.int64), eps, limits, dtype, norm)
+
+    def only(self, rows: slice) -> "Examples":
+        limits = self.limits.map(lambda x: x[rows])
+        return replace(
+            self,
+            inputs=self.inputs[rows],
+            labels=self.labels[rows],
+            eps=self.eps[rows],
+            limits=limits,
+        )
 
     def inner(self, row: Any) -> Box:
         """Numbers of the model's type that are surely in an example's box. The ends may cross."""

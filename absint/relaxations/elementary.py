@@ -11,10 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from absint.numerics.allowances import Allowance
-from absint.numerics.arithmetic import Arithmetic, materialise, times
+from absint.numerics.arithmetic import Arithmetic, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat, format_of
+from absint.numerics.materialising import materialise
 from absint.relaxations.function import Function, PiecewiseLinear, unbounded_where
 
 ABS = PiecewiseLinear("abs", -1)

@@ -10,16 +10,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from absint.numerics.arithmetic import Arithmetic, materialise, times
+from absint.numerics.arithmetic import Arithmetic, times
 from absint.numerics.box import UNBOUNDED, Box, choose
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat, format_of
+from absint.numerics.materialising import materialise
 
 PIECES = 8
 LINE_PIECES = 32
 """A tangent is only as close as the piece that it touches is narrow."""
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ParallelRelaxation:
     """f(x) - slope · x lies in `offsets` for every x of a box. The slope is finite."""
@@ -45,6 +47,7 @@ class Lines(NamedTuple):
         return Lines(*([relaxation.or_flat(usable, image) for relaxation in side] for side in self))
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Pieces:
     """A function on a box that `knots` cut up along a new first axis."""
@@ -79,10 +82,8 @@ class Pieces:
         """The lines that are closest in the middle, and with `spare` also toward each end."""
         shares = (0.5, 0.85, 0.15) if spare else (0.5,)
         slopes = [self._supporting(side, share) for side in (1, -1) for share in shares]
-        stacked = jax.vmap(lambda x: vars(self._relaxation_near(x, arithmetic)))(jnp.stack(slopes))
-        relaxations = [
-            ParallelRelaxation(**jax.tree.map(itemgetter(at), stacked)) for at in range(len(slopes))
-        ]
+        stacked = jax.vmap(lambda x: self._relaxation_near(x, arithmetic))(jnp.stack(slopes))
+        relaxations = [jax.tree.map(itemgetter(at), stacked) for at in range(len(slopes))]
         return Lines(relaxations[: len(shares)], relaxations[len(shares) :])
 
     def _relaxation_near(self, slope: Array, arithmetic: Arithmetic) -> ParallelRelaxation:
@@ -96,7 +97,7 @@ class Pieces:
         x, y = self.knots, side * self.at_knots.upper
         offset = x - ((1 - share) * x[0] + share * x[-1])
         clear = jnp.abs(offset) > 0.01 * (x[-1] - x[0])
-        pivot = x[-1], y[-1]
+        pivot = [x[-1], y[-1]]
         # Swing a line about a knot on one side until it touches one on the other, and alternate.
         for toward in (-1, 1, -1):
             slopes = _quotient(toward * (y - pivot[1]), toward * (x - pivot[0]))
@@ -118,6 +119,13 @@ class Function(ABC):
     """A real function of one variable. Every method works elementwise on a box."""
 
     name: str
+
+    def __init_subclass__(cls) -> None:
+        # So that a function can be an argument of a step.
+        if hasattr(cls, "tree_flatten"):
+            jax.tree_util.register_pytree_node_class(cls)
+        else:
+            jax.tree_util.register_static(cls)
 
     @abstractmethod
     def image(self, box: Box, arithmetic: Arithmetic) -> Box:
@@ -170,6 +178,22 @@ class Function(ABC):
 
     def finite_lines(self, box: Box, arithmetic: Arithmetic, spare: bool) -> Lines:
         return self.pieces(box, arithmetic, LINE_PIECES).lines(arithmetic, spare)
+
+
+@jax.jit
+def parallel_lines(
+    function: Function, box: Box, arithmetic: Arithmetic
+) -> tuple[ParallelRelaxation, Box]:
+    """The function's parallel relaxation and its image, as one step."""
+    return function.parallel_relaxation(box, arithmetic), function.image(box, arithmetic)
+
+
+@jax.jit(static_argnums=3)
+def relaxing_lines(
+    function: Function, box: Box, arithmetic: Arithmetic, spare: bool
+) -> tuple[Lines, Box]:
+    """The function's lines and its image, as one step."""
+    return function.lines(box, arithmetic, spare), function.image(box, arithmetic)
 
 
 def between(knots: Array) -> Box:

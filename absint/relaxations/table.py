@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cache, partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -21,6 +22,7 @@ class Reciprocal(Function):
 
     name: str = "reciprocal"
 
+    @jax.jit
     def image(self, box: Box, arithmetic: Arithmetic) -> Box:
         pole = (box.lower <= 0) & (box.upper >= 0)
         safe = box.map(lambda x: jnp.where(pole, 1, x))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from absint.engine.analysis import Analysis
-from absint.engine.cache import cached_jit
+from absint.engine.running.task import by_xla
 from absint.numerics.box import Box
 from absint.search.problem import Clock, Model, Problem, Spec
 
@@ -80,12 +80,10 @@ class Attack:
                 raise Found(x, z)
 
 
-@cached_jit()
 def _execute(analysis: Analysis, weights: list[Array], x: Array) -> Array:
-    return analysis.program(x, *weights)[0].ravel()
+    return by_xla(analysis.program)(x, *weights)[0].ravel()
 
 
-@cached_jit()
 def _descend(
     analysis: Analysis,
     weights: list[Array],

@@ -6,7 +6,7 @@ then be another quantity in each, and a bound or a split from one would say noth
 So a search computes these floats once, and hands them to each pass.
 """
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,33 +17,30 @@ from absint.domains.sound.value import Tracked
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
 from absint.program.operations import Known, Operation
-from absint.program.program import Program
 
-Constants = Mapping[int, Array]
-"""The ideal value of each computed constant, by the id of its variable."""
+Constants = Sequence[Array]
+"""The ideal value of each computed constant, in the order in which they are computed."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class WithConstants(FPSound):
     """Takes the ideal values of the computed constants from `given`. It lives for one trace."""
 
-    program: Program
+    operations: frozenset[int]
+    """The identities of the operations that aren't in a loop on boxes."""
     given: Constants | None
     """None only computes them."""
-    computed: dict[int, Array] = field(default_factory=dict)
+    computed: list[Array] = field(default_factory=list)
 
     def apply(self, operation: Operation, *operands: Any) -> Tracked:
         result = super().apply(operation, *operands)
-        # What a loop returns is a deployed value, whatever the ideal values in its body are.
-        if not isinstance(result.ideal, Known) or not self._is_outside_loops(operation):
+        # A loop on boxes returns a deployed value, whatever the ideal values in its body are.
+        if not isinstance(result.ideal, Known) or id(operation) not in self.operations:
             return result
-        own = self.computed[operation.output.id] = result.ideal.value
+        self.computed.append(own := result.ideal.value)
         if self.given is None:
             return result
         # By the triangle inequality, the error grows by at most the distance between the two.
-        ideal = Known(self.given[operation.output.id], own.dtype)
+        ideal = Known(self.given[len(self.computed) - 1], own.dtype)
         moved = OUTWARD.distance(Box(own, own), Box(ideal.value, ideal.value))
         return replace(result, ideal=ideal).with_slack(moved)
-
-    def _is_outside_loops(self, operation: Operation) -> bool:
-        return any(operation is x for x in self.program.operations)

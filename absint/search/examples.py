@@ -32,5 +32,5 @@ def search_example(
     problem = Problem.of(outer, examples.inner(row), clauses, model)
     if timeout is None:
         return solver.attack_only(model, problem)
-    solver.prepare(model, problem)
+    solver.prepare(model, problem, compile=False)
     return solver.solve(model, [problem], Clock(timeout))

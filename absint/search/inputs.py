@@ -3,15 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from absint.engine import progress
 from absint.engine.analysis import Analysis
-from absint.engine.cache import cached_jit
+from absint.linear.graph import ancestors
+from absint.linear.objective import upper_bound
+from absint.linear.substitution import BackSubstitution
 from absint.numerics.box import Box
-from absint.numerics.conversion import convert
+from absint.relaxations.function import unbounded_where
 from absint.search import stack
 from absint.search.attack import Attack
 from absint.search.problem import (
@@ -22,7 +24,7 @@ from absint.search.problem import (
     Undecided,
     constraints_of,
 )
-from absint.search.subproblems import shares_of_inputs, upper_bound
+from absint.search.shares import shares_of_inputs
 
 NUMBERS_AT_ONCE = 2**20
 ROUNDS_PER_ATTACK = 16
@@ -45,12 +47,14 @@ class InputSplitting:
 
     def _bound(self, boxes: Box) -> tuple[Box, np.ndarray, np.ndarray]:
         self.clock.check()
-        found = self.model.call(_bound_boxes, stack.padded(boxes, self.batch), self.problem.spec)
-        return stack.select(found, slice(stack.count(boxes)))
+        return self.model.call(_bound_box, self.problem.spec, each=(boxes,))
 
     def at_point(self, x: np.ndarray) -> Box:
         """Bounds on the constraints at one input."""
         return stack.select(self._bound(Box(x[None], x[None]))[0], 0)
+
+    def run_one_batch(self) -> None:
+        self._bound(stack.padded(self.problem.outer.map(lambda x: x[None]), self.batch))
 
     def prove(self, attack: Attack, check_point: Callable[[np.ndarray], None]) -> None:
         """Return once every clause is refuted everywhere."""
@@ -59,6 +63,7 @@ class InputSplitting:
         while True:
             bounds, shares, corners = self._bound(boxes)
             self.subproblems += len(alive)
+            progress.report(f"searched {self.subproblems:,} subproblems")
             alive = alive & ~self.problem.refuted(bounds.lower)
             clauses, rows, margins = self._hardest(bounds.lower, alive)
             order = np.argsort(-margins, kind="stable")
@@ -110,27 +115,16 @@ class InputSplitting:
         return Box(lows, highs).map(lambda x: x.reshape(-1, *parents.box.lower.shape[1:]))
 
 
-@cached_jit()
-def _bound_boxes(analysis: Analysis, weights: list[Array], boxes: Box, spec: Spec) -> tuple:
-    """For each box and constraint: bounds, the inputs' shares in them, and the worst corner."""
-
-    def one(box: Box) -> tuple[Box, Array, Array]:
-        target, finite, leaf = constraints_of(analysis, weights, box, spec)
-        count = target.centre.size
-        seed = jnp.kron(
-            jnp.array([[-1, 1]], analysis.working), jnp.eye(count, dtype=analysis.working)
-        )
-        upper, sweep = upper_bound(target, {target: seed}, {})
-        found = Box(-upper[:count], upper[count:]) & target.box
-        # Two bounds that contradict each other prove nothing.
-        finite &= (found.lower <= found.upper).all()
-        ends = jnp.where(finite, found.lower, -jnp.inf), jnp.where(finite, found.upper, jnp.inf)
-        bounds = Box(
-            convert(ends[0], analysis.reported, -1), convert(ends[1], analysis.reported, 1)
-        )
-        sweep.coefficients.setdefault(leaf, jnp.zeros((*leaf.shape, 2 * count), seed.dtype))
-        shares = shares_of_inputs(target, leaf, sweep).T[:count].astype(np.float32)
-        rises = jnp.moveaxis(sweep.coefficients[leaf], -1, 0)[:count] > 0
-        return bounds, shares, jnp.where(rises, box.upper, box.lower)
-
-    return jax.vmap(one)(boxes)
+def _bound_box(analysis: Analysis, weights: list[Array], spec: Spec, box: Box) -> tuple:
+    """For each constraint: bounds, the inputs' shares in them, and the worst corner."""
+    target, finite, leaf = constraints_of(analysis, weights, box, spec)
+    count, vertices = target.centre.size, ancestors(target)
+    seed = np.kron([[-1, 1]], np.eye(count)).astype(analysis.working)
+    upper, coefficients = upper_bound(BackSubstitution(vertices), {target: jnp.asarray(seed)}, {})
+    found = Box(-upper[:count], upper[count:]) & target.box
+    # Two bounds that contradict each other prove nothing.
+    bounds = analysis.report(unbounded_where(~(finite & (found.lower <= found.upper).all()), found))
+    coefficients.setdefault(leaf, jnp.zeros((*leaf.shape, 2 * count), seed.dtype))
+    shares = shares_of_inputs(vertices, leaf, coefficients).T[:count].astype(np.float32)
+    rises = jnp.moveaxis(coefficients[leaf], -1, 0)[:count] > 0
+    return bounds, shares, jnp.where(rises, box.upper, box.lower)

@@ -1,4 +1,4 @@
-"""The compiled functions of ReLU splitting, and the arrays that they take and return."""
+"""The traced functions of ReLU splitting, and the arrays that they take and return."""
 
 import math
 from dataclasses import replace
@@ -12,12 +12,12 @@ from jax import Array, lax
 
 from absint.domains import FPSound
 from absint.engine.analysis import Analysis
-from absint.engine.cache import cached_jit
-from absint.numerics.arithmetic import materialise
 from absint.numerics.box import Box
+from absint.numerics.materialising import materialise
 from absint.search.constants import Constants, WithConstants
+from absint.search.guided import Guided, NeuronRange, Neurons
 from absint.search.problem import Spec, constraints_of
-from absint.search.subproblems import Batch, Guided, NeuronRange, Notes
+from absint.search.subproblems import Subproblems
 
 CANDIDATES = 3
 """How many neurons each of two scores proposes for the next split."""
@@ -63,34 +63,42 @@ class Layout(NamedTuple):
     parameters: int
 
 
-def _domain(analysis: Analysis, notes: Notes, constants: Constants | None) -> WithConstants:
+def _domain(analysis: Analysis, inner: Guided, constants: Constants | None) -> WithConstants:
     assert isinstance(analysis.domain, FPSound)
-    inner, deployment = Guided(notes=notes), analysis.domain.deployment
-    return WithConstants(inner, deployment=deployment, program=analysis.program, given=constants)
+    return WithConstants(
+        inner,
+        deployment=analysis.domain.deployment,
+        operations=frozenset(map(id, analysis.operations)),
+        given=constants,
+    )
 
 
-def _batch(
+def _subproblems(
     analysis: Analysis,
     weights: list[Array],
-    constants: Constants | None,
     box: Box,
     spec: Spec,
-    notes: Notes,
-    tasks: Tasks | None,
-) -> tuple[Batch, Array, Any]:
-    domain = _domain(analysis, notes, constants)
-    target, finite, leaf = constraints_of(replace(analysis, domain=domain), weights, box, spec)
+    *,
+    constants: Constants | None = None,
+    known: Box | None = None,
+    tasks: Tasks | None = None,
+    runs_passes: bool = False,
+) -> tuple[Subproblems, Array, Any]:
+    """Also whether all outputs are finite, and the input's vertex. By default, one empty row."""
+    neurons = Neurons()
+    inner = Guided(neurons=neurons, known=known, runs_passes=runs_passes)
+    guided = replace(analysis, domain=_domain(analysis, inner, constants))
+    target, finite, leaf = constraints_of(guided, weights, box, spec)
     # One spare neuron keeps the arrays from being empty.
-    count = max((x.stop for x in notes.layers.values()), default=0) + 1
+    count = neurons.count + 1
     if tasks is None:
-        zeros = jnp.zeros((count, 1), analysis.working)
-        return Batch(target, notes, zeros, zeros, jnp.zeros((*target.shape, 1))), finite, leaf
-    objective = (lax.iota(np.int32, count)[:, None] == tasks.neuron) * tasks.sign
-    arrays = (
-        materialise(x.astype(analysis.working))
-        for x in (objective, tasks.splits.T, tasks.members.T)
-    )
-    return Batch(target, notes, *arrays), finite, leaf
+        arrays = np.zeros((count, 1)), np.zeros((count, 1)), np.zeros((*target.shape, 1))
+    else:
+        chosen = lax.iota(np.int32, count)[:, None] == tasks.neuron
+        arrays = chosen * tasks.sign, tasks.splits.T, tasks.members.T
+    objective, splits, included = (materialise(jnp.asarray(x, analysis.working)) for x in arrays)
+    rows = Subproblems(target, neurons, objective=objective, splits=splits, included=included)
+    return rows, finite, leaf
 
 
 @lru_cache(maxsize=64)
@@ -98,7 +106,7 @@ def layout_of(analysis: Analysis, constraints: int) -> Layout:
     found = []
 
     def note(weights: list[Array], box: Box, spec: Spec) -> None:
-        batch, _, _ = _batch(analysis, weights, None, box, spec, Notes(None), None)
+        batch, _, _ = _subproblems(analysis, weights, box, spec)
         size = sum(x.size for x in jax.tree.leaves(batch.start()))
         found.append(Layout(tuple(batch.layers.values()), len(batch.splits), size))
 
@@ -109,15 +117,13 @@ def layout_of(analysis: Analysis, constraints: int) -> Layout:
     return found[0]
 
 
-@cached_jit()
 def ideal_constants(analysis: Analysis, weights: list[Array], box: Box) -> Constants:
-    """They don't depend on the box, so XLA drops all that does."""
-    domain = _domain(analysis, Notes(None), None)
+    """They don't depend on the box, so all that does is dead code."""
+    domain = _domain(analysis, Guided(neurons=Neurons(), known=None), None)
     replace(analysis, domain=domain).run([box, *weights])
     return domain.computed
 
 
-@cached_jit()
 def run_tasks(
     analysis: Analysis,
     weights: list[Array],
@@ -129,38 +135,40 @@ def run_tasks(
     steps: Array,
     rate: Array,
 ) -> tuple[Results, Shared]:
-    batch, finite, leaf = _batch(analysis, weights, constants, box, spec, Notes(known), tasks)
+    batch, finite, leaf = _subproblems(
+        analysis, weights, box, spec, constants=constants, known=known, tasks=tasks
+    )
     structure: Any
     likes, structure = jax.tree.flatten(batch.start())
     cuts = np.cumsum([math.prod(x.shape[:-1]) for x in likes])[:-1]
     parts = zip(jnp.split(tasks.parameters.T, cuts), likes, strict=True)
     start = structure.unflatten([x.reshape(like.shape).astype(like.dtype) for x, like in parts])
     parameters = batch.optimised(start, steps, rate)
-    upper, sweep = batch.bound(parameters)
+    upper, arrived = found = batch.bound(parameters)
     flat = jnp.concatenate([x.reshape(-1, len(upper)) for x in jax.tree.leaves(parameters)]).T
 
-    coefficients, heights = batch.gains(sweep)
+    coefficients, heights = batch.gains(found)
     # The chord is in use where a coefficient is positive, and a split removes its whole height.
     signed = jnp.nan_to_num(jnp.where(batch.splits == 0, coefficients * heights[:, None], 0)).T
     count = min(CANDIDATES, len(heights))
     picks = [lax.top_k(jnp.maximum(x, 0).astype(np.float32), count) for x in (signed, -signed)]
     scores, candidates = (jnp.concatenate(each, 1) for each in zip(*picks, strict=True))
     units = jnp.abs(jnp.take_along_axis(coefficients.T, candidates, 1))
-    rises = sweep.coefficients.get(leaf, jnp.zeros((*leaf.shape, len(upper)))) > 0
+    rises = arrived.get(leaf, jnp.zeros((*leaf.shape, len(upper)))) > 0
     corners = jnp.where(jnp.moveaxis(rises, -1, 0), box.upper, box.lower)
 
-    shared = Shared(batch.neurons(known), batch.target.box, finite, jnp.abs(signed).sum(0))
+    shared = Shared(batch.neuron_bounds(known), batch.target.box, finite, jnp.abs(signed).sum(0))
     return Results(upper, flat.astype(np.float32), candidates, scores, units, corners), shared
 
 
-@cached_jit()
 def bound_layers(
     analysis: Analysis, weights: list[Array], constants: Constants, box: Box, spec: Spec, known: Box
 ) -> Box:
-    """Bound all neurons at once. It takes longer to compile, but a convolution's share rows."""
-    notes = Notes(known, runs_passes=True)
-    batch, _, _ = _batch(analysis, weights, constants, box, spec, notes, None)
+    """Bound all neurons at once. That takes a trace of its own, but a convolution's share rows."""
+    batch, _, _ = _subproblems(
+        analysis, weights, box, spec, constants=constants, known=known, runs_passes=True
+    )
     expected = layout_of(analysis, len(spec.offsets.lower)).layers
     if [(x.start, x.stop) for x in batch.layers.values()] != [(x.start, x.stop) for x in expected]:
         raise RuntimeError("Two passes over one model number its neurons differently.")
-    return batch.neurons(known)
+    return batch.neuron_bounds(known)

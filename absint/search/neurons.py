@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from absint.engine import progress
 from absint.numerics.box import Box
 from absint.search import stack
 from absint.search.attack import Attack
@@ -40,10 +41,14 @@ class ReluSplitting:
         relaxation.tighten()
         return relaxation.constraints()
 
+    def run_one_batch(self) -> None:
+        self.root.run(self.root.tasks(1))
+
     def prove(self, attack: Attack, check_point: Callable[[np.ndarray], None]) -> None:
         """Return once every clause is refuted everywhere."""
         self.root.tighten()
         clauses = np.flatnonzero(~self.problem.refuted(self.root.constraints().lower))
+        progress.report("searched the whole region")
         if not self.root.shared.finite:
             raise Undecided("some evaluation may overflow or give NaN")
         roots = self._roots(clauses)
@@ -72,7 +77,7 @@ class ReluSplitting:
         for layer in self.root.layout.layers:
             where = slice(layer.start, layer.stop)
             unstable = (self.root.known.lower[where] < 0) & (self.root.known.upper[where] > 0)
-            loose[where] = layer.is_loose & (unstable | (not layer.has_kink))
+            loose[where] = layer.is_loose & (unstable | (not layer.can_split))
         order = np.argsort(-self.gains, kind="stable")
         chosen = order[loose[order]][: max(count, 0)]
         self.root.tighten(ROOT_STEPS, np.isin(np.arange(len(loose)), chosen))
@@ -81,6 +86,7 @@ class ReluSplitting:
         """Those that stay open, the worst last."""
         results = self.root.run(tasks, steps, rate)
         self.subproblems, self.gains = self.subproblems + len(clauses), self.root.shared.gains
+        progress.report(f"searched {self.subproblems:,} subproblems")
         order = np.argsort(results.upper, kind="stable")
         tasks = tasks._replace(parameters=results.parameters)
         found = _Open(tasks, clauses, results._replace(parameters=None))
@@ -133,10 +139,12 @@ class ReluSplitting:
 
 
 def _emptiness(tasks: Tasks) -> Tasks:
-    """Tasks that show the weightiest neuron that is split off to be on, so that no point is left.
+    """Tasks that try to prove each subproblem empty.
 
-    A neuron that is off hides all before it from a clause's bound. No split of those has a score,
-    although one may be needed.
+    Of the neurons that are split to be inactive, each takes the one with the largest coefficient,
+    and bounds it from below. If that neuron must be active, no point obeys the splits. This is
+    needed because an inactive neuron hides all before it from a clause's bound, so that no split
+    of those has a score.
     """
     neuron, sign = tasks.splits.argmin(1).astype(np.int32), np.full_like(tasks.sign, -1)
     members, parameters = np.zeros_like(tasks.members), np.zeros_like(tasks.parameters)

@@ -3,17 +3,17 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 from scipy import sparse
 
 from absint.domains import FPSound
 from absint.engine.analysis import Analysis
+from absint.engine.running.task import Runner
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
 from absint.program.maps import Scale
@@ -109,9 +109,12 @@ class Model:
 
     analysis: Analysis
     weights: list[Array]
+    _runner: Runner = field(default_factory=Runner)
 
-    def call(self, compiled: Callable[..., Any], *arrays: Any) -> Any:
-        return jax.device_get(self.analysis.call(compiled, self.weights, *arrays))
+    def call(self, function: Callable[..., Any], *arrays: Any, each: tuple = ()) -> Any:
+        """`function(analysis, weights, *arrays, *row)`, stacked for the rows of `each`."""
+        with self.analysis.scope():
+            return self._runner(function, (self.analysis,), (self.weights, *arrays), each)
 
 
 def constraints_of(

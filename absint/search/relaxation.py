@@ -28,11 +28,11 @@ ROOT_STEPS, ROOT_RATE = 20, 0.5
 
 
 def _constants(model: Model, box: Box) -> Constants:
-    """They stay on the device, as the weights do. Most models have none, and compile nothing."""
-    outputs = (x for operation in model.analysis.program.operations for x in operation.outputs)
+    """Most models have none, and needn't be traced for them."""
+    outputs = (x for operation in model.analysis.operations for x in operation.outputs)
     if all(x.role != Role.CONSTANT for x in outputs):
-        return {}
-    return model.analysis.call(ideal_constants, model.weights, box)
+        return []
+    return model.call(ideal_constants, box)
 
 
 class Relaxation:
@@ -82,7 +82,7 @@ class Relaxation:
                 self.known = jax.tree.map(np.array, self.shared.neurons)
             neurons = np.arange(layer.start, layer.stop)
             lower, upper = self.known.lower[neurons], self.known.upper[neurons]
-            wanted = (lower < 0) & (upper > 0) if layer.has_kink else lower < upper
+            wanted = (lower < 0) & (upper > 0) if layer.can_split else lower < upper
             neurons = neurons[wanted if among is None else wanted & among[neurons]]
             for start in range(0, len(neurons), self.batch // 2):
                 some = neurons[start : start + self.batch // 2]

@@ -3,7 +3,7 @@
 import contextvars
 import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TypeVar
@@ -11,6 +11,8 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from absint.engine import progress
+from absint.engine.running.task import running
 from absint.numerics.box import Box
 from absint.search.attack import Attack, Found
 from absint.search.confirmation import Execution, RealModel
@@ -24,8 +26,8 @@ FEW_INPUTS = 16
 """Up to this many inputs, the box is split. With more, the ReLUs are."""
 LAST_ATTACKS = 8
 
-# Compiling can't be interrupted. It goes on here after a timeout, and the next search reuses it.
-_WORKER = ThreadPoolExecutor(1, "absint")
+_RUNNING: set[Future] = set()
+"""The searches whose threads haven't ended. Compiling can't be interrupted by a timeout."""
 
 
 class Answer(StrEnum):
@@ -156,7 +158,7 @@ def solve(
     """The `real` model runs in the search's thread, so that it can't overrun the clock either."""
     search = _Search(model, problems, clock, real)
     try:
-        return _in_worker(search.run, clock.left)
+        return _in_thread(search.run, clock)
     except TimeoutError:
         return search.outcome(Answer.TIMEOUT)
     finally:
@@ -172,28 +174,36 @@ def attack_only(model: Model, problem: Problem) -> Outcome:
     return Outcome(Answer.UNKNOWN)
 
 
-def prepare(model: Model, problem: Problem) -> None:
-    """Compile all that a search may need, by running it on the input 0."""
+def prepare(model: Model, problem: Problem, *, compile: bool) -> None:
+    """Trace all that a search may need, by running it on the input 0.
+
+    With `compile`, also compile it as a long search would.
+    """
     zero = np.zeros_like(problem.outer.lower)
-    clock = Clock(math.inf)
+    clock, model = Clock(math.inf), Model(model.analysis, model.weights)
 
     def work() -> None:
         point = replace(problem, outer=Box(zero, zero), inner=Box(zero, zero), clauses=())
         Attack(model, point, clock).around(zero[None], np.zeros(1, int), 0.0)
-        _Search(model, [], clock).splitting(point).at_point(zero)
+        search = _Search(model, [], clock).splitting(point)
+        search.at_point(zero)
+        if compile:
+            with running("whole"):
+                search.run_one_batch()
 
     try:
-        _in_worker(work, math.inf)
+        _in_thread(work, clock)
     finally:
         clock.stop()
 
 
 def is_busy() -> bool:
     """Whether a search that was given up is still compiling."""
-    return bool(wait([_WORKER.submit(int)], 0.05).not_done)
+    return bool(wait(_RUNNING.copy(), 0.05).not_done)
 
 
-def _in_worker(work: Callable[[], T], seconds: float) -> T:
+def _in_thread(work: Callable[[], T], clock: Clock) -> T:
+    """Each search has its own, so none waits for another. A late one ends at its next layer."""
     # These settings belong to the caller's thread.
     wide, precision = jax.enable_x64.value, jax.default_matmul_precision.value
 
@@ -202,8 +212,12 @@ def _in_worker(work: Callable[[], T], seconds: float) -> T:
             jax.enable_x64(wide),
             jax.default_matmul_precision(precision),
             np.errstate(all="ignore"),
+            progress.listening(lambda _: clock.check()),
         ):
             return work()
 
-    future = _WORKER.submit(contextvars.copy_context().run, run)
-    return future.result(max(seconds, 0) if seconds < 1e9 else None)
+    thread = ThreadPoolExecutor(1, "absint")
+    _RUNNING.add(future := thread.submit(contextvars.copy_context().run, run))
+    future.add_done_callback(_RUNNING.discard)
+    thread.shutdown(wait=False)
+    return future.result(max(clock.left, 0) if clock.left < 1e9 else None)

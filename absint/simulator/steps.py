@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from absint.engine.cache import cached
+from absint.engine.cache import ANALYSES
 from absint.program.program import Program
 
 
@@ -15,7 +15,9 @@ class Steps:
     """Run eagerly, each step's code would stay with JAX. Here a program's are released together."""
 
     def __init__(self, program: Program, examples: int) -> None:
-        self.compiled: dict[Any, Callable[..., Any]] = cached((Steps, program, examples), dict)
+        self.compiled: dict[Any, Callable[..., Any]] = ANALYSES.get(
+            (Steps, program, examples), dict
+        )
 
     def run(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """Call `function` for each example. An operand that all share has a first axis of 1."""

@@ -1,15 +1,13 @@
-"""Bound and simulate many trials of one function with one compilation, and compare the two."""
+"""Bound and simulate many trials of one function with one trace, and compare the two."""
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
 from absint.contract.domain import Domain
-from absint.engine.cache import cached_jit
+from absint.engine.running.task import Runner, Way, current_way, running
 from absint.engine.tracing import Traced, trace
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
@@ -20,20 +18,32 @@ from absint.verification.bounds import bounds
 
 
 def bound_trials(function: Callable[..., Array], domain: Domain, trials: Trials) -> Box:
-    """Bounds on `function(x, *weights)` as (trial, 1, output), found under `jit` and `vmap`."""
-    box = _bound(function, domain, trials.lower, trials.upper, trials.weights)
-    lower, upper, maybe_nan = (
-        np.asarray(x).reshape(len(trials), 1, -1) for x in (box.lower, box.upper, box.maybe_nan)
+    """Bounds on `function(x, *weights)` as (trial, 1, output).
+
+    Unless a way of running has been chosen, they are found both by NumPy and compiled under `vmap`.
+    The result is then the intersection, which only holds what both do.
+    """
+    ways: list[Way] = ["numpy", "whole"] if current_way() == "by size" else [current_way()]
+    lower, upper, maybe_nan = zip(
+        *(_bound_in(way, function, domain, trials) for way in ways), strict=True
     )
-    return Box(lower.astype(np.float64), upper.astype(np.float64), maybe_nan)
+    return Box(np.max(lower, 0), np.min(upper, 0), np.all(maybe_nan, 0))
 
 
-@cached_jit(static=2)
-def _bound(function: Callable[..., Array], domain: Domain, *arrays: Any) -> Box:
-    def one(lower: Array, upper: Array, weights: tuple[Array, ...]) -> Box:
-        return bounds(function, Box(lower, upper), *weights, domain=domain, dtype=lower.dtype)
+def _bound_in(
+    way: Way, function: Callable[..., Array], domain: Domain, trials: Trials
+) -> list[np.ndarray]:
+    arrays = trials.lower, trials.upper, trials.weights
+    with running(way):
+        box = Runner()(_bound, (function, domain), (), arrays)
+    ends = box.lower.astype(np.float64), box.upper.astype(np.float64)
+    return [x.reshape(len(trials), 1, -1) for x in (*ends, box.maybe_nan)]
 
-    return jax.vmap(one)(*arrays)
+
+def _bound(
+    function: Callable[..., Array], domain: Domain, lower: Array, upper: Array, weights: tuple
+) -> Box:
+    return bounds(function, Box(lower, upper), *weights, domain=domain, dtype=lower.dtype)
 
 
 class Simulation:

@@ -10,7 +10,7 @@ from jax import Array
 from absint.contract.domain import Domain
 from absint.domains.default import chosen_domain
 from absint.engine.analysis import Analysis, holds_nan, refuse_nan
-from absint.engine.cache import cached_jit
+from absint.engine.progress import telling
 from absint.engine.tracing import trace_for
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert, is_traced
@@ -24,6 +24,7 @@ def bounds(
     domain: Domain | None = None,
     dtype: Any = None,
     spec: Any = None,
+    progress: Callable[..., object] | None = None,
 ) -> Box:
     """Bound `f(*args)`, where any argument, or any part of a pytree, may be a `Box`.
 
@@ -31,6 +32,7 @@ def bounds(
     `FPSoundZonotope()` by default. `dtype` is the input type of the deployed model: by default the
     front end's, else float32 or the box's own if that is narrower. With a matrix `spec`, the bounds
     are on its exact product with the flattened result, which is tighter than multiplying the box.
+    `progress` is as for `verify_robustness`.
 
     Works under `jit`, `vmap` and `grad`. An invalid box or a NaN weight raises `ValueError`, or
     where it is traced gives unbounded results with `maybe_nan` set.
@@ -39,8 +41,10 @@ def bounds(
     traced = trace_for(domain, f, args, dtype)
     analysis = Analysis.of(traced.program, domain)
     rows = None if spec is None else _checked_rows(spec, analysis)
-    boxes, maybe_nan, nan_weights = analysis.call(_bounds, traced.inputs, traced.invalid, rows)
-    refuse_nan(nan_weights)
+    with telling(progress) as tell:
+        boxes, maybe_nan, nan_weights = analysis.call(_bounds, traced.inputs, traced.invalid, rows)
+        refuse_nan(nan_weights)
+        tell(1)
     structure = traced.structure if spec is None else jax.tree.structure(0)
     lower = structure.unflatten([box.lower for box in boxes])
     upper = structure.unflatten([box.upper for box in boxes])
@@ -60,7 +64,6 @@ def _checked_rows(spec: Any, analysis: Analysis) -> Box:
     return Box(convert(spec, analysis.reported, -1), convert(spec, analysis.reported, 1))
 
 
-@cached_jit()
 def _bounds(
     analysis: Analysis, inputs: list[Any], invalid: Any, rows: Box | None
 ) -> tuple[list[Box], Array, Array]:

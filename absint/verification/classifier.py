@@ -1,4 +1,4 @@
-"""Lower a classifier for one example."""
+"""Lower a classifier for one example, and run it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,9 +6,11 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from absint.contract.domain import Domain
+from absint.engine.analysis import Analysis
+from absint.engine.running.task import by_xla
 from absint.engine.tracing import Traced, trace_for
 from absint.frontends.onnx.function import OnnxFunction
 from absint.numerics.box import Box
@@ -42,3 +44,8 @@ def trace_example(domain: Domain, f: Callable[..., Any], shape: tuple, dtype: An
     if latest is None or latest[0] != key:
         latest = _LATEST[f] = key, trace_for(domain, f, [Box(zeros, zeros)], dtype)
     return latest[1]
+
+
+def predicted_class(analysis: Analysis, weights: list[Array], point: Array) -> Array:
+    """The class that the model gives a point, as XLA rounds it on this machine."""
+    return lax.argmax(by_xla(analysis.program)(point, *weights)[0].ravel(), 0, np.int32)

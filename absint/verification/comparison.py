@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from absint.batching.chunks import Batches
 from absint.contract.domain import Domain
@@ -100,9 +100,6 @@ def compare_domains(
     return Comparison(tuple(scores), len(examples.labels))
 
 
-def _widths(analysis: Analysis, weights: list[Array], chunk: Example) -> Array:
-    def one(example: Example) -> Array:
-        (logits,) = analysis.run([example.region, *weights]).values
-        return analysis.report(analysis.domain.final_box(logits)).width.max()
-
-    return lax.map(one, chunk)
+def _widths(analysis: Analysis, weights: list[Array], example: Example) -> Array:
+    (logits,) = analysis.run([example.region, *weights]).values
+    return analysis.report(analysis.domain.final_box(logits)).width.max()

@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array
 
 from absint.domains import FPSoundCrown
-from absint.engine.analysis import Analysis, holds_nan, refuse_nan
+from absint.engine.analysis import Analysis, refuse_nan_weights
+from absint.engine.progress import telling
 from absint.engine.tracing import check_model, model_dtype, trace
 from absint.frontends.vnnlib import read_vnnlib
 from absint.numerics.box import Box
@@ -109,16 +110,21 @@ def verify(
     deployment: Deployment | str = "default",
     input_shape: tuple[int, ...] | None = None,
     dtype: Any = None,
+    progress: Callable[..., object] | None = None,
 ) -> Decision:
     """Find an input that a VNN-LIB query calls unsafe, or prove that no evaluation of `f` has one.
 
     `query` is a path, or comes from `parse_vnnlib`. `timeout` is in seconds, and counts compiling.
-    `input_shape` is by default the query's or the front end's, else flat.
+    `input_shape` is by default the query's or the front end's, else flat. `progress` is as for
+    `verify_robustness`, and is called from the search's thread.
 
     `f` itself is run on a point of each region, and on a counterexample. If its outputs contradict
     the bounds, this raises `VetoError`.
     """
-    return decide(f, query, timeout, deployment, input_shape=input_shape, dtype=dtype)
+    with telling(progress) as tell:
+        decision = decide(f, query, timeout, deployment, input_shape=input_shape, dtype=dtype)
+        tell(1)
+    return decision
 
 
 def decide(
@@ -148,11 +154,14 @@ def decide(
     if (found := outcome.counterexample) is not None:
         found = replace(found, output=found.output[-query.output_count :])
     return Decision(
-        *(outcome.answer, found, outcome.reason, outcome.subproblems),
-        time.monotonic() - clock.start,
-        model.analysis.program.inputs[0].dtype.name,
-        str(model.analysis.domain.covers),
-        query,
+        answer=outcome.answer,
+        counterexample=found,
+        reason=outcome.reason,
+        subproblems=outcome.subproblems,
+        seconds=time.monotonic() - clock.start,
+        dtype=model.analysis.program.inputs[0].dtype.name,
+        deployment=str(model.analysis.domain.covers),
+        _query=query,
         runtimes=real.panel.names if outcome.checked else (),
         not_asked=not_asked,
     )
@@ -163,7 +172,7 @@ def prepare(f: Callable[..., Any], query: Query, deployment: Deployment | str) -
     model, problems = _posed(f, query, deployment)
     # Regions with as many constraints share their code.
     for problem in {x.members.shape[1]: x for x in problems}.values():
-        solver.prepare(model, problem)
+        solver.prepare(model, problem, compile=True)
     real, first = _real_model(f, query, model), model.analysis.program.inputs[0]
     real.panel.ask(*(x[None] for x in real.arguments(np.zeros(first.shape, first.dtype))))
 
@@ -218,7 +227,7 @@ def _posed(
         return tuple(x._replace(terms=tuple((i - shift, c) for i, c in x.terms)) for x in clause)
 
     traced = trace(flat, [Box(np.zeros(shape, dtype), np.zeros(shape, dtype))], dtype)
-    refuse_nan(holds_nan(traced.inputs))
+    refuse_nan_weights(traced.inputs)
     model = Model(Analysis.of(traced.program, domain), jax.device_put(traced.inputs[1:]))
     return model, (
         Problem.of(

@@ -12,7 +12,6 @@ from jax import Array
 from absint.contract.domain import Domain
 from absint.domains.default import chosen_domain
 from absint.engine.analysis import Analysis, holds_nan, refuse_nan
-from absint.engine.cache import cached_jit
 from absint.engine.tracing import trace_for
 from absint.numerics.box import Box
 from absint.program.operations import Elementwise, Operation, Role
@@ -61,7 +60,6 @@ def _shown(program: Program) -> list[tuple[Operation, Any]]:
     return [(operation, x) for operation, x in pairs if x.role != Role.EXACT]
 
 
-@cached_jit()
 def _inside(analysis: Analysis, inputs: list[Any], invalid: Any) -> tuple[list, list, Array]:
     outputs, nan_weights = analysis.run(inputs), holds_nan(inputs)
     invalid = outputs.undefined | nan_weights | jnp.any(invalid)

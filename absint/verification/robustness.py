@@ -6,15 +6,15 @@ from operator import itemgetter
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from absint.batching.chunks import Batches
 from absint.contract.domain import Domain
 from absint.domains import FPSoundCrown
 from absint.domains.default import chosen_domain
-from absint.engine.analysis import Analysis, holds_nan, refuse_nan
+from absint.engine.analysis import Analysis, refuse_nan_weights
+from absint.engine.progress import telling
 from absint.numerics.box import Box
 from absint.numerics.formats import FLOAT64
 from absint.properties.regions import Example, Examples
@@ -22,7 +22,7 @@ from absint.properties.specification import LogitBounds, bound_logits
 from absint.search.examples import LEAST_MARGIN, search_example
 from absint.search.problem import Model
 from absint.search.solver import Answer
-from absint.verification.classifier import trace_classifier
+from absint.verification.classifier import predicted_class, trace_classifier
 from absint.verification.report import RobustnessReport, Status, joined, only
 from absint.veto.function import OwnFunction
 from absint.veto.logits import check_examples, check_points
@@ -44,7 +44,8 @@ def verify_robustness(
     chunk_size: int | None = None,
     memory_limit: float | None = None,
     devices: Sequence[Any] | None = None,
-    progress: Callable[[int], object] | None = None,
+    progress: Callable[..., object] | None = None,
+    compile: bool = False,
 ) -> RobustnessReport:
     """Check that `f` gives each example its label for all inputs within `eps`, cut to `clip`.
 
@@ -54,9 +55,12 @@ def verify_robustness(
     With `attack`, each example that stays unknown is searched for a counterexample. With `timeout`
     it also gets that many seconds of branch and bound.
 
-    The function compiles once, and then works through chunks that need at most `memory_limit` bytes
-    on each of the `devices`, by default all local ones. It calls `progress` with the number of
-    examples that have just been finished.
+    The examples run in chunks that need at most `memory_limit` bytes on each of the `devices`, by
+    default all local ones. Only what pays for this one call is compiled. With `compile`, all is,
+    which makes the first call slow and later ones fast.
+
+    `progress` is called with the number of examples that have just been finished. If it has a
+    parameter `status`, it is also called with 0 and a text such as "bounding layer 3 of 50".
 
     With a float-sound domain, `f` itself is run on a point of each region. If its logits contradict
     the bounds, this raises `VetoError`.
@@ -66,11 +70,14 @@ def verify_robustness(
         "chunk_size": chunk_size,
         "memory_limit": memory_limit,
         "devices": devices,
+        "compile": compile,
     }
-    for part in reports(f, examples, chosen_domain(domain), attack, timeout, 0, **batching):
-        parts.append(part)
-        if progress is not None:
-            progress(len(part.status))
+    with telling(progress) as tell:
+        for part in reports(
+            f, examples, chosen_domain(domain), attack=attack, timeout=timeout, **batching
+        ):
+            parts.append(part)
+            tell(len(part.status))
     return joined(parts)
 
 
@@ -78,9 +85,10 @@ def reports(
     f: Callable[[Array], Array],
     examples: Examples,
     domain: Domain,
+    *,
     attack: bool,
     timeout: float | None,
-    start: int,
+    start: int = 0,
     others: Sequence[Runtime] = (),
     **batching: Any,
 ) -> Iterator[RobustnessReport]:
@@ -95,12 +103,12 @@ def reports(
     # A loop whose length depends on the data would make a GPU wait for its host.
     domain = replace(domain, skip_inactive=jax.default_backend() == "cpu")
     analysis, weights = Analysis.of(traced.program, domain), traced.inputs[1:]
+    refuse_nan_weights(weights)
     batches = Batches.planned(_verify, analysis, examples, **batching)
     covers = None if domain.covers is None else str(domain.covers)
-    own = OwnFunction(f, batch=batches.size // batches.mesh.size)
+    own = OwnFunction(f, batch=batches.size // batches.devices)
     panel = Panel.of(analysis, [own, *others])
-    for rows, (bounds, predicted, nan_weights) in batches.run(weights, start):
-        refuse_nan(nan_weights.any())
+    for rows, (bounds, predicted) in batches.run(weights, start):
         indices, labels = np.arange(rows.start, rows.stop), examples.labels[rows]
         check_examples(panel, examples, indices, bounds, batching.get("devices"))
         outcomes = {
@@ -135,7 +143,7 @@ def _model_to_search(analysis: Analysis, weights: list[Any], timeout: float | No
     if timeout is not None:
         assert analysis.domain.covers is not None
         analysis = Analysis.of(analysis.program, FPSoundCrown(deployment=analysis.domain.covers))
-    return Model(analysis, jax.device_put(weights))
+    return Model(analysis, weights)
 
 
 def _searched(
@@ -182,12 +190,7 @@ def _check_search(timeout: float | None, domain: Domain, examples: Examples, dev
 
 
 def _verify(
-    analysis: Analysis, weights: list[Array], chunk: Example
-) -> tuple[LogitBounds, Array, Array]:
-    def one(example: Example) -> LogitBounds:
-        return bound_logits(analysis, analysis.run([example.region, *weights]), example.label)
-
-    bounds = jax.vmap(one)(chunk)
-    logits = jax.vmap(lambda x: analysis.program(x, *weights)[0].ravel())(chunk.point)
-    nan_weights = jnp.broadcast_to(holds_nan(weights), bounds.margin.shape)
-    return bounds, lax.argmax(logits, 1, np.int32), nan_weights
+    analysis: Analysis, weights: list[Array], example: Example
+) -> tuple[LogitBounds, Array]:
+    bounds = bound_logits(analysis, analysis.run([example.region, *weights]), example.label)
+    return bounds, predicted_class(analysis, weights, example.point)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
 
-from absint.engine.cache import cached
+from absint.engine.cache import ANALYSES
 
 DIRECT_CALLS = 256
 """So many points get a call of their own. The rest of a large batch go through `vmap`."""
@@ -96,7 +96,7 @@ def _compiled_vmap(closed: ClosedJaxpr, stacks: Sequence[np.ndarray]) -> Callabl
 
     lowered = jax.jit(batched, keep_unused=True).lower(weights, *stacks)
     key = _compiled_vmap, hashlib.sha256(lowered.as_text().encode()).digest()
-    return partial(cached(key, lowered.compile), weights)
+    return partial(ANALYSES.get(key, lowered.compile), weights)
 
 
 def _compiled_bodies(jaxpr: Jaxpr) -> Iterator[Jaxpr]:

@@ -9,7 +9,8 @@ from importlib import import_module
 
 import jax
 
-from benchmarks.fuzz.search import draw, shrink
+from absint.engine.running.task import running
+from benchmarks.fuzz.search import draw, shrink, way_for
 
 GENERATORS = {"jax": "jax_programs", "onnx": "onnx_graphs"}
 CASES_PER_CLEARING = 1000
@@ -27,7 +28,7 @@ def main() -> None:
         type=int,
         default=100,
         metavar="N",
-        help="compile the verifier for every N-th case, and run it with NumPy for the others",
+        help="in every N cases, compile the verifier once whole and once in steps",
     )
     parser.add_argument("--no-shrinking", action="store_true")
     arguments = parser.parse_args()
@@ -37,11 +38,9 @@ def main() -> None:
     generate = import_module(f"benchmarks.fuzz.{GENERATORS[arguments.target]}").generate
     totals, failures, start = Counter[str](), Counter[str](), time.monotonic()
     for number in range(arguments.first, arguments.first + arguments.count):
-        case, compiled = (
-            draw(generate, arguments.seed, number),
-            number % arguments.compile_every == 0,
-        )
-        outcome = case.check(compiled)
+        case, way = draw(generate, arguments.seed, number), way_for(number, arguments.compile_every)
+        with running(way):
+            outcome = case.check()
         totals.update(
             compared=outcome.comparisons > 0,
             refused=outcome.refused,
@@ -51,8 +50,9 @@ def main() -> None:
         if outcome.failure:
             failures[case.kind] += 1
             if not arguments.no_shrinking:
-                case, outcome = shrink(case, outcome, compiled)
-            print(f"Case {number} ({case.kind}): {outcome.failure}\n{case}\n", flush=True)
+                with running(way):
+                    case, outcome = shrink(case, outcome)
+            print(f"Case {number} ({case.kind}, {way}): {outcome.failure}\n{case}\n", flush=True)
         if (number + 1) % CASES_PER_CLEARING == 0:
             jax.clear_caches()
             gc.collect()

@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +13,6 @@ import numpy as np
 
 from absint import Ball, Box, UnsupportedPrimitiveError, bounds
 from absint.domains import FPSoundInterval, FPSoundZonotope
-from benchmarks.fuzz.interpreter import interpreted
 from benchmarks.fuzz.jax_steps import HELPERS, STEPS, almost_softmax
 from benchmarks.fuzz.search import Outcome, compare
 
@@ -63,7 +61,7 @@ class Program:
         exec(f"def f(y, z, weak):\n{body}    return y", names)
         return names["f"]
 
-    def check(self, compiled: bool) -> Outcome:
+    def check(self) -> Outcome:
         f, weak = self.function(), jnp.asarray(0.9)
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
@@ -73,9 +71,8 @@ class Program:
             except (TypeError, ValueError, IndexError):
                 return Outcome()  # The steps don't fit the shape.
             domain = FPSoundZonotope() if self.is_relational else FPSoundInterval()
-            verifier = partial(bounds, f, region, Box(self.z, self.z), weak, domain=domain)
             try:
-                box = verifier() if compiled else interpreted(verifier)
+                box = bounds(f, region, Box(self.z, self.z), weak, domain=domain)
             except UnsupportedPrimitiveError:
                 return Outcome(refused=True)
             except Exception as error:

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,7 +14,6 @@ from onnx import TensorProto, numpy_helper
 from absint import Box, UnsupportedPrimitiveError, bounds
 from absint.domains import FPSoundInterval
 from absint.frontends import from_onnx
-from benchmarks.fuzz.interpreter import interpreted
 from benchmarks.fuzz.onnx_building import draw_draft, pick
 from benchmarks.fuzz.onnx_mutations import mutate
 from benchmarks.fuzz.onnx_patterns import PATTERNS
@@ -46,26 +44,24 @@ class GraphCase:
             if (y := run(self.model.SerializeToString(), feeds, level)) is not None
         }
 
-    def check(self, compiled: bool) -> Outcome:
+    def check(self) -> Outcome:
         if not (results := self.results()):
             return Outcome()
         try:
-            box = self._bounds(compiled)
+            box = self._bounds()
         except (ValueError, UnsupportedPrimitiveError):
             return Outcome(refused=True)
         except Exception as error:  # Any other error is a finding.
             return Outcome(failure=f"absint raises {error!r}")
         return compare(box, results)
 
-    def _bounds(self, compiled: bool) -> Box:
+    def _bounds(self) -> Box:
         x, *others = self.feeds.values()
         casts = {a.i for node in self.model.graph.node for a in node.attribute if a.name == "to"}
         wide = x.dtype == np.float64 or TensorProto.DOUBLE in casts
         with tempfile.TemporaryDirectory() as folder, jax.enable_x64(bool(wide)):
             onnx.save(self.model, path := Path(folder, "model.onnx"))
-            box, domain = Box(x, self.upper), FPSoundInterval()
-            verifier = partial(bounds, from_onnx(path), box, *others, domain=domain)
-            return verifier() if compiled else interpreted(verifier)
+            return bounds(from_onnx(path), Box(x, self.upper), *others, domain=FPSoundInterval())
 
     def smaller(self) -> Iterator["GraphCase"]:
         x = self.feeds["x"]

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from absint import Box
+from absint.engine.running.task import Way
 
 SHRINKING_TRIALS = 60
 
@@ -31,8 +32,8 @@ class Case(Protocol):
     def kind(self) -> str:
         """The rewrite or fused pattern that it was drawn from."""
 
-    def check(self, compiled: bool) -> Outcome:
-        """Bound it, and compare with real executions. `compiled` is about the verifier."""
+    def check(self) -> Outcome:
+        """Bound it, and compare with real executions."""
 
     def smaller(self) -> Iterator["Case"]:
         """Cases that are one step simpler."""
@@ -66,14 +67,19 @@ def draw(generate: Generator, seed: int, number: int) -> Case:
     return generate(np.random.default_rng([seed, number]))
 
 
-def shrink(case: Case, outcome: Outcome, compiled: bool) -> tuple[Case, Outcome]:
+def way_for(number: int, every: int) -> Way:
+    """Compiling the verifier would take most of the time, so only some cases get that."""
+    return {every // 2: "steps", 0: "whole"}.get(number % every, "numpy")
+
+
+def shrink(case: Case, outcome: Outcome) -> tuple[Case, Outcome]:
     """Take simpler cases for as long as they still fail."""
     candidates = case.smaller()
     for _ in range(SHRINKING_TRIALS):
         candidate = next(candidates, None)
         if candidate is None:
             break
-        found = candidate.check(compiled)
+        found = candidate.check()
         if found.failure:
             case, outcome, candidates = candidate, found, candidate.smaller()
     return case, outcome

@@ -15,8 +15,9 @@ from absint.contract.chain import insert, thresholds
 from absint.domains.sound.origin import Origin, any_trail
 from absint.domains.sound.pending import PendingSum
 from absint.domains.sound.value import Deployed, Tracked, reconcile
-from absint.numerics.arithmetic import OUTWARD, materialise
+from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
+from absint.numerics.materialising import materialise
 from absint.program.nested import Composite, Softmax
 from absint.program.operations import Operation
 from absint.relaxations.function import between
@@ -32,6 +33,7 @@ class Rules(Protocol):
     def lift(self, x: Any) -> Tracked: ...
 
 
+@jax.jit(static_argnums=(0, 1))
 def follow(
     rules: Rules, kind: Composite, x: Tracked, parameters: Sequence[Any]
 ) -> tuple[Deployed | PendingSum, Origin]:

@@ -12,7 +12,7 @@ from jax import Array
 from absint.contract.domain import Domain, Terms
 from absint.domains.sound.rewrites import covering
 from absint.domains.sound.rules import Rules
-from absint.domains.sound.value import Deployed, Tracked, reconcile
+from absint.domains.sound.value import Deployed, Tracked
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.ball import Ball
 from absint.numerics.box import Box
@@ -65,7 +65,9 @@ class FPSound(Domain[Tracked]):
             skip_inactive=self.skip_inactive,
         )
         tight = self.error_bound == "tight" if self.error_bound else inner.relational
-        return Rules(inner, self.deployment, tight, restarts=not inner.relational)
+        return Rules(
+            inner=inner, deployment=self.deployment, tight=tight, restarts=not inner.relational
+        )
 
     @property
     def name(self) -> str:
@@ -100,11 +102,23 @@ class FPSound(Domain[Tracked]):
     def final_box(self, value: Tracked) -> Box:
         if isinstance(value.ideal, Known):
             return self.to_box(value)
-        ideal, x = self.rules.inner.final_box(value.ideal), self.rules.close(value, tight=True)
-        return reconcile(x.range, x.error, x.nan, ideal).range if self.relational else x.range
+        ideal = self.rules.inner.final_box(value.ideal)
+        return self.rules.close_within(value.state, ideal).range
 
     def enclosure(self, value: Tracked) -> Box:
         return self.rules.close(value).range
+
+    def tightened(self, value: Tracked) -> Tracked:
+        return self.rules.tightened(value)
+
+    def stored(self, value: Tracked) -> Tracked:
+        """No sum runs on into the next trip, and all its consumers read one value.
+
+        So the error becomes a noise symbol. As a remainder it would grow with every trip.
+        """
+        deployed = self.rules.close(value)
+        exact = Deployed.exactly(deployed.range).undefined_where(deployed.nan)
+        return Tracked(self.rules.absorb(value.ideal, deployed), exact)
 
     def merge_with(self, value: Tracked, earlier: Tracked) -> Tracked:
         hidden = earlier.open_sum

@@ -17,10 +17,11 @@ from absint.domains.sound.origin import Origin, Trail, any_argument
 from absint.domains.sound.pending import Counts, PendingSum
 from absint.domains.sound.products import Factor
 from absint.domains.sound.value import Deployed, Tracked
-from absint.numerics.arithmetic import OUTWARD, materialise, times
+from absint.numerics.arithmetic import OUTWARD, times
 from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FLOAT32, FloatFormat
+from absint.numerics.materialising import materialise
 from absint.program.maps import BilinearMap, Pattern
 from absint.program.operations import Bilinear, Operation
 from absint.relaxations.elementary import LARGEST_EXPONENT, Power
@@ -236,6 +237,6 @@ def _distributed(
         scaled=True,
     )
     # The totals are added up already, so this only counts the additions.
-    additions = Pattern(lambda x: x, form.target, form.target, form.fan_in, 0)
+    additions = Pattern(lambda x: x, form.target, form.target, fan_in=form.fan_in, fan_out=0)
     held = own.format.narrowed(counts.format)
     return sums.total(PendingSum(totals, counts).unsigned(), additions, held, deployment)

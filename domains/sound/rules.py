@@ -50,7 +50,7 @@ SPARE_LINKS = 64
 Result = tuple[Deployed | PendingSum, Origin]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Rules:
     """`inner` follows the ideal value of each operation; these rules follow the rest."""
 
@@ -59,6 +59,8 @@ class Rules:
     tight: bool
     restarts: bool
     """After a function, take the deployed value for the ideal one. Boxes lose nothing by that."""
+    first_id: int = 0
+    """At least the ids of the operations that those of a renumbered body stand for."""
 
     def apply(self, operation: Operation, operands: Sequence[Any]) -> Tracked:
         kind = operation.kind
@@ -71,6 +73,8 @@ class Rules:
         skip = kind.indices if isinstance(kind, Move | Sum) else 0
         indices = operands[:skip]
         data = [self.lift(x) for x in operands[skip:]]
+        if not operation.is_linear([x.ideal for x in data]):
+            data = list(map(self.tightened, data))
         ideal, slack = self._ideal(operation, [*indices, *(x.ideal for x in data)])
         result: Result
         match kind:
@@ -96,13 +100,10 @@ class Rules:
         """Describe an exact operand as the deployment may store it."""
         if isinstance(x, Tracked):
             return x
-        box, dtype = x.box, x.stored.dtype
-        if not is_float(dtype):
-            error = jnp.where(box.width > 0, OUTWARD.up(box.width), 0)
-            return Tracked(x, replace(Deployed.exactly(box), error=error))
-        nan = jnp.isnan(x.stored)
-        exact = Deployed(box, jnp.where(nan, jnp.inf, jnp.zeros_like(box.lower)), nan)
-        return Tracked(x, self._store(Tracked(x, exact), format_of(dtype), dtype))
+        return Tracked(x, _stored_state(replace(self, inner=BOXES), x.stored, x.box))
+
+    def tightened(self, x: Tracked) -> Tracked:
+        return x if isinstance(x.ideal, Known) else replace(x, ideal=self.inner.tightened(x.ideal))
 
     def ideal_box(self, ideal: Any, tight: bool = False) -> Box:
         if isinstance(ideal, Known):
@@ -111,12 +112,15 @@ class Rules:
 
     def close(self, x: Tracked, tight: bool = False) -> Deployed:
         """Charge all pending roundings. `tight` asks the inner domain for its best bounds."""
-        return self._closed(x.state, self.ideal_box(x.ideal, tight), tight)
+        if isinstance(x.state, Deployed) and not tight:
+            return x.state
+        return self.close_within(x.state, self.ideal_box(x.ideal, tight))
 
-    def _closed(self, state: Deployed | PendingSum, ideal: Box, tight: bool) -> Deployed:
+    def close_within(self, state: Deployed | PendingSum, ideal: Box) -> Deployed:
+        """`close`, for a value whose ideal one lies in `ideal`."""
         if isinstance(state, PendingSum):
             return reconcile(*state.close(self.tight), ideal)
-        if tight and self.inner.relational:
+        if self.inner.relational:
             return reconcile(state.range, state.error, state.nan, ideal)
         return state
 
@@ -142,8 +146,12 @@ class Rules:
         return closed, [self.ideal_box(x.ideal, tight=True) for x in operands]
 
     def _composite(self, operation: Operation, kind: Composite, x: Tracked, *rest: Any) -> Tracked:
+        x = self.tightened(x)
+        # A later limit on a sum's length covers more, and a round one lets layers share this step.
+        first_id = 1 << max(self.first_id + operation.output.id, 255).bit_length()
+        rules = replace(self, inner=BOXES, restarts=False, first_id=first_id)
         boxed = replace(x, ideal=self.ideal_box(x.ideal, tight=True))
-        state, found = follow(replace(self, inner=BOXES, restarts=False), kind, boxed, rest)
+        state, found = follow(rules, kind.renumbered(), boxed, rest)
         ideal = self.inner.apply(operation, x.ideal, *(self.lift(p).ideal for p in rest))
         if isinstance(state, Deployed):
             state = reconcile(state.range, state.error, state.nan, self.ideal_box(ideal))
@@ -159,7 +167,7 @@ class Rules:
         pending_sum = x.open_sum
         if (
             pending_sum is None
-            or pending_sum.counts.links > SPARE_LINKS + operation.output.id
+            or pending_sum.counts.links > SPARE_LINKS + self.first_id + operation.output.id
             or (pending_sum.counts.sealed and not joins_constants)
         ):
             deployed = self.close(x)
@@ -333,7 +341,7 @@ class Rules:
         ideal = x.ideal
         known = isinstance(ideal, Known)
         box: Any = ideal.box if known else self.inner.operand_box(function, ideal)
-        deployed = self._closed(x.state, box, True)
+        deployed = self.close_within(x.state, box)
         if self.restarts and not known:
             ideal, box = self.inner.from_box(deployed.range), None
         held = self._format(operation.output)
@@ -348,6 +356,17 @@ class Rules:
         )
         ideal, slack = self._ideal(operation, [ideal])
         return Tracked(ideal, *result).with_slack(slack)
+
+
+@jax.jit(static_argnums=0)
+def _stored_state(rules: Rules, stored: Array, box: Box) -> Deployed | PendingSum:
+    """What a deployment may make of an array that lies in `box`."""
+    if not is_float(stored.dtype):
+        error = jnp.where(box.width > 0, OUTWARD.up(box.width), 0)
+        return replace(Deployed.exactly(box), error=error)
+    nan = jnp.isnan(stored)
+    exact = Deployed(box, jnp.where(nan, jnp.inf, jnp.zeros_like(box.lower)), nan)
+    return rules._store(Tracked(box, exact), format_of(stored.dtype), stored.dtype)
 
 
 def _source_format(dtype: Any) -> FloatFormat:

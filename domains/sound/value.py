@@ -9,8 +9,9 @@ from jax import Array
 
 from absint.domains.sound.origin import Origin
 from absint.domains.sound.pending import PendingSum
-from absint.numerics.arithmetic import OUTWARD, materialise
+from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
+from absint.numerics.materialising import materialise
 from absint.relaxations.function import unbounded_where
 
 
@@ -36,6 +37,7 @@ class Deployed:
         return Deployed(unbounded_where(nan, self.range), jnp.where(nan, jnp.inf, self.error), nan)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Tracked:
     """`ideal` is a value of the inner domain, or a `Known` if it doesn't depend on the box."""

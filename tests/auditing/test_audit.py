@@ -10,8 +10,6 @@ from absint import Finding, audit
 from absint.testing import Detector, with_backdoor
 from absint.testing.backdoors import GATE_LEVEL
 
-pytestmark = pytest.mark.unoptimised
-
 INPUTS = np.float32([[0, 3, 1], [0, 1, 2]])
 ORDER3 = Detector.named("order3")
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import jax
@@ -11,14 +12,12 @@ import numpy as np
 import pytest
 
 from absint import verify_robustness
-from absint.batching.chunks import Batches
+from absint.batching.chunks import Batches, Stepped
 from absint.domains import FPSoundInterval, FPSoundZonotope, Zonotope
 from absint.engine.analysis import Analysis
 from absint.properties.regions import Examples
 from absint.verification.classifier import trace_classifier
 from absint.verification.robustness import _verify
-
-pytestmark = pytest.mark.unoptimised
 
 RNG = np.random.default_rng(0)
 KERNELS = [np.float32(RNG.normal(size=shape)) / 3 for shape in ((8, 1, 3), (8, 8, 3))]
@@ -44,12 +43,12 @@ def planned(domain, **options):
     return Batches.planned(_verify, analysis, examples, **options)
 
 
-def test_a_memory_limit_cuts_up_examples_and_neurons_and_changes_no_verdict():
-    domain, limit = Zonotope(), 100_000
+def test_a_memory_limit_cuts_up_examples_and_neurons_and_changes_no_verdict(way):
+    domain, limit = Zonotope(), 100_000 if way == "whole" else 500_000
     free, bound = planned(domain), planned(domain, memory_limit=limit)
-    assert bound.compiled.memory_analysis().temp_size_in_bytes < limit
-    assert free.compiled.memory_analysis().temp_size_in_bytes > limit
-    assert bound.size < free.size and bound.analysis.domain.workspace < 8 * 64 * 8 * 5
+    assert isinstance(bound.kernel, Stepped) == (way == "numpy")
+    assert bound.kernel.needed_bytes <= limit < free.kernel.needed_bytes
+    assert bound.size < free.size and bound.analysis.domain.workspace < limit / 8
     expected, found = verified(domain), verified(domain, memory_limit=limit)
     assert 0 < found.verified.sum() < len(INPUTS)
     np.testing.assert_array_equal(found.status, expected.status)
@@ -72,11 +71,21 @@ def test_a_job_that_cannot_fit_is_refused_with_the_estimate(options, cause):
         verified(FPSoundInterval(), **options)
 
 
+def test_the_arrays_of_a_run_in_steps_stay_within_their_estimate():
+    batches = planned(FPSoundZonotope())
+    weights = trace_classifier(network, batches.examples, FPSoundZonotope()).inputs[1:]
+    list(batches.run(weights))
+    tracemalloc.start()
+    list(planned(FPSoundZonotope()).run(weights))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < batches.kernel.needed_bytes < 5 * peak
+
+
 ON_THREE_DEVICES = """
 import json, jax
 from tests.batching.test_chunks import *
 jax.config.update("jax_num_cpu_devices", 3)
-jax.config.update("jax_disable_most_optimizations", True)
 sizes = []
 report = verified(FPSoundZonotope(), chunk_size=5, progress=sizes.append)
 print(json.dumps([sizes, report.status.tolist(), report.margin.tolist()]))

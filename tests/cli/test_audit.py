@@ -9,8 +9,6 @@ from onnx.helper import make_node
 
 from tests.frontends.onnx.models import save
 
-pytestmark = pytest.mark.unoptimised
-
 STORED_WITNESS = Path(__file__).with_name("witness_version_1.json")
 
 

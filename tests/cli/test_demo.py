@@ -1,11 +1,8 @@
 import re
 
 import numpy as np
-import pytest
 
 from absint.data.digits import load_digits
-
-pytestmark = pytest.mark.unoptimised
 
 
 def test_demo_verifies_digits_and_exposes_the_backdoor(absint):

@@ -27,8 +27,6 @@ from tests.cli.test_robust import (
     save_model,
 )
 
-pytestmark = pytest.mark.unoptimised
-
 FLAGS = (*BOXES, "--domain", "fp-interval", "--deployment", "cpu", "--json", "--quiet")
 
 

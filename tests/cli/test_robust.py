@@ -7,8 +7,6 @@ from onnx.helper import make_node
 
 from tests.frontends.onnx.models import save
 
-pytestmark = pytest.mark.unoptimised
-
 # The model's logits are the two columns' sums, so at radius r a margin is their difference - 4r.
 WEIGHTS = np.array([[1, 0], [0, 1], [1, 0], [0, 1]])
 PIXELS = np.array([[255, 0, 255, 0], [51, 102, 51, 51], [0, 255, 0, 255]], np.uint8)

@@ -14,8 +14,6 @@ from absint.cli import suite
 from absint.frontends.instances import read_instances
 from tests.frontends.onnx.models import run_onnxruntime, save
 
-pytestmark = pytest.mark.unoptimised
-
 BOX = "".join(f"(declare-const X_{at} Real)(assert (<= 0 X_{at} 0.1))" for at in (0, 1))
 STORED_RESULTS = Path(__file__).with_name("suite_version_1.jsonl")
 

@@ -18,8 +18,6 @@ from tests.cli.test_large_runs import FLAGS, lines, on_two_hosts
 from tests.cli.test_robust import column, parse
 from tests.frontends.onnx.models import save
 
-pytestmark = pytest.mark.unoptimised
-
 BOTH = ["jax", "onnxruntime"]
 ROBUST = "data.csv", "--eps", 0.1, "--domain", "fp-interval", "--quiet"
 COMMANDS = {"robust": ROBUST, "audit": ("data.csv", "--quiet"), "verify": ("safe.vnnlib",)}

@@ -12,8 +12,6 @@ from absint import Box, bounds
 from absint.domains import FPSoundInterval, FPSoundZonotope
 from tests.oracles.floats import assert_contains, points_in
 
-pytestmark = pytest.mark.unoptimised
-
 NAMES = """celu elu gelu hard_sigmoid hard_silu hard_tanh identity leaky_relu log_sigmoid mish relu
 relu6 selu sigmoid silu soft_sign softplus sparse_plus sparse_sigmoid squareplus tanh"""
 ACTIVATIONS = {name: getattr(nn, name) for name in NAMES.split()}

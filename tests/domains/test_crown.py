@@ -13,16 +13,14 @@ from jax.nn import relu
 from absint import Box, bounds
 from absint.domains import Crown, FPSoundCrown, Interval, Zonotope
 from absint.linear import graph
+from absint.linear.objective import upper_bound
 from absint.linear.relaxation import Alpha, Line, LinearRelaxation
 from absint.linear.substitution import BackSubstitution
 from absint.numerics.arithmetic import OUTWARD
 from absint.relaxations.function import Lines, ParallelRelaxation
 from absint.relaxations.table import FUNCTIONS, RELU
-from absint.search.subproblems import APART, upper_bound
 from absint.testing import check_domain
 from tests.oracles.floats import assert_contains
-
-pytestmark = pytest.mark.unoptimised
 
 RNG = np.random.default_rng(0)
 WEIGHTS = [RNG.normal(size=shape).astype(np.float32) for shape in ((6, 3), (6, 6), (2, 6))]
@@ -69,7 +67,7 @@ def test_tuned_slopes_are_tighter_and_interval_layers_looser():
 
 
 @pytest.mark.parametrize("width", [40, 400], ids=["side by side", "one example at a time"])
-def test_sparing_the_neurons_that_are_off_changes_no_bound(width):
+def test_skipping_inactive_neurons_changes_no_bound(width):
     rng = np.random.default_rng(0)
     shapes = (width, 3), (width, width), (2, width)
     weights = [np.float32(rng.normal(size=shape) / shape[1] ** 0.5) for shape in shapes]
@@ -100,11 +98,11 @@ def test_rows_that_share_a_pass_have_the_bounds_of_their_own():
 @pytest.mark.parametrize(("name", "exact"), [("logistic", mpmath.sigmoid), ("sin", mpmath.sin)])
 def test_every_line_is_on_its_side_of_the_real_function(name, exact):
     ends = np.sort(RNG.normal(size=(2, 12)) * np.logspace(-3, 1, 12), 0).astype(np.float32)
-    function = jax.jit(lambda box: jax.tree.map(vars, FUNCTIONS[name].lines(box, OUTWARD, True)))
+    function = jax.jit(lambda box: FUNCTIONS[name].lines(box, OUTWARD, True))
     for sign, side in zip((1, -1), jax.device_get(function(Box(*ends))), strict=True):
         for line in side:
-            offsets = line["offsets"].lower if sign == 1 else line["offsets"].upper
-            for low, high, slope, offset in np.vstack([ends, line["slope"], offsets]).T.tolist():
+            offsets = line.offsets.lower if sign == 1 else line.offsets.upper
+            for low, high, slope, offset in np.vstack([ends, line.slope, offsets]).T.tolist():
                 points = map(mpmath.mpf, np.linspace(low, high, 30).tolist())
                 assert all(sign * (exact(x) - slope * x - offset) >= 0 for x in points)
 
@@ -118,14 +116,14 @@ def test_a_smooth_function_gets_a_tangent_and_a_chord():
     assert zonotope.lower < 0 < 0.8 < crown.lower <= 1
 
 
-def test_the_gaps_of_a_bend_hold_in_exact_arithmetic():
+def test_the_gaps_of_a_relaxation_hold_in_exact_arithmetic():
     # With a lower end near 0 both lines are nearly one, and the gaps are far below their heights.
     ends = np.float32([-np.logspace(-4, 0.5, 300), RNG.uniform(1, 2, 300)])
 
     def one(box):
         x = graph.leaf(box, OUTWARD)
-        y = graph.bend(x, RELU.lines(box, OUTWARD), RELU.image(box, OUTWARD))
-        return y.bend.upper[0], y.bend.lower[0], x.centre, y.centre
+        y = graph.relax(x, RELU.lines(box, OUTWARD), RELU.image(box, OUTWARD))
+        return y.relaxation.upper[0], y.relaxation.lower[0], x.centre, y.centre
 
     upper, lower, x_centre, y_centre = jax.jit(one)(Box(*ends))
     columns = np.stack([*ends, *upper, *lower, x_centre, y_centre], 1).tolist()
@@ -142,8 +140,14 @@ def test_a_long_sum_of_gaps_that_cancel_is_bounded_from_above():
         zeros = jnp.zeros_like(gaps)
         x = graph.leaf(Box(zeros, zeros), OUTWARD)
         lines = Line(zeros, gaps), Line(zeros, zeros + 1000)
-        y = graph.Vertex(zeros, ((LinearRelaxation(lines, lines), x),), None, x.box, OUTWARD)
-        return BackSubstitution(y, APART, {y: Alpha(None, None)}).run({y: rows})
+        relaxation = LinearRelaxation(lines, lines)
+        y = graph.Vertex(
+            arrays=x.arrays._replace(noise=None),
+            arithmetic=OUTWARD,
+            parents=((relaxation, x),),
+            tight=True,
+        )
+        return BackSubstitution([y, x], tuned=[y]).run({y: rows}, {y: Alpha(None, None)}).bound
 
     # The exact sum is 0, and the line that isn't used must cost nothing.
     found = np.asarray(jax.jit(bound)(gaps, rows))
@@ -164,8 +168,9 @@ def test_mixing_two_lines_is_paid_for(heights, share):
             ParallelRelaxation(zero, Box(x + zero, x + zero)) for x in (upper, first, second)
         ]
         x, lines = graph.leaf(Box(zero, zero), OUTWARD), Lines(relaxations[1:], relaxations[:1])
-        y = graph.bend(x, lines, Box(zero - 1, zero + 1))
-        return upper_bound(y, {y: -jnp.ones((1, 1))}, {y: Alpha(share[None, None], None)})[0][0]
+        y = graph.relax(x, lines, Box(zero - 1, zero + 1))
+        plan = BackSubstitution([y, x], tuned=[y])
+        return upper_bound(plan, {y: -jnp.ones((1, 1))}, {y: Alpha(share[None, None], None)})[0][0]
 
     arguments = np.float32([*heights, share])
     _, first, second, share = map(Fraction, arguments.tolist())

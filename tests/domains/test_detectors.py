@@ -15,8 +15,6 @@ from tests.oracles.floats import assert_between, assert_contains, fractions
 from tests.oracles.runtimes import jax_results, onnx_model, onnxruntime_results
 from tests.oracles.trees import FORMATS
 
-pytestmark = pytest.mark.unoptimised
-
 
 def detectors(dtype):
     omega = 2.0 ** FORMATS[dtype][0]

@@ -13,7 +13,8 @@ from absint.domains import FPSoundInterval
 from tests.oracles.floats import assert_contains
 from tests.oracles.trees import Machine, every_dot, every_sum, exact
 
-pytestmark = pytest.mark.unoptimised
+pytestmark = pytest.mark.usefixtures("way")
+
 
 DETECTOR = np.float32([2**24, 1, -(2**24)])
 

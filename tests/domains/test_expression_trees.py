@@ -16,11 +16,7 @@ from tests.oracles.floats import assert_between, assert_contains
 from tests.oracles.trees import FORMATS, Machine, every_dot, every_sum, machines, network_extremes
 
 CASES = 48
-# The verifier computes in float32 for the narrower types too, so LLVM has nothing new to do there.
-DTYPES = [
-    pytest.param(name, marks=[pytest.mark.unoptimised] * (bits < 24))
-    for name, (bits, _) in FORMATS.items()
-]
+DTYPES = list(FORMATS)
 
 
 def draw(dtype, shape, seed, scales=1.0):

@@ -21,6 +21,8 @@ from tests.oracles.floats import assert_between, assert_contains, fractions
 from tests.oracles.runtimes import onnx_model, onnxruntime_results
 from tests.oracles.trees import FORMATS, Machine, every_dot
 
+pytestmark = pytest.mark.usefixtures("way")
+
 TINY = float(np.finfo(np.float32).tiny)
 # Intervals that are computed in float64 leave no slack that could stand in for a missing term.
 SHARP = FPSoundInterval(working_dtype="float64")
@@ -149,10 +151,10 @@ def test_both_sum_bounds_hold_for_every_tree_in_a_toy_format(monkeypatch):
     form = Dot((x.shape, w.shape), x.shape[:1], ((1,), (1,)), ((0,), (0,)))
 
     @jax.jit(static_argnums=0)
-    def settled(tight, *operands):
+    def closed(tight, *operands):
         factors = [Factor(Box(x, x), None, None, toy) for x in operands]
         formats = ProductFormats(toy, toy, truncating=False, passes=1)
-        return contract(form, factors, formats, Deployment(), tight).settle(tight)[:2]
+        return contract(form, factors, formats, Deployment(), tight).close(tight)[:2]
 
     # Adding a zero changes no result, so the oracle can leave the zeros out.
     results = [
@@ -163,7 +165,7 @@ def test_both_sum_bounds_hold_for_every_tree_in_a_toy_format(monkeypatch):
     exact = (fractions(x) * fractions(w)).sum(1)
     errors = {}
     for tight in (False, True):
-        box, errors[tight] = jax.device_get(settled(tight, x, w))
+        box, errors[tight] = jax.device_get(closed(tight, x, w))
         assert_contains(box, extremes)
         assert_between(-errors[tight], extremes - exact, errors[tight])
     assert np.any(errors[True] < 0.75 * errors[False])

@@ -11,8 +11,6 @@ from absint import Box, Deployment, bounds
 from absint.domains import FPSoundInterval, FPSoundZonotope
 from tests.oracles.floats import assert_contains
 
-pytestmark = pytest.mark.unoptimised
-
 # In real arithmetic, and in some orders, these add up to 1. In others they add up to 0.
 TERMS = np.float32([2**24, 1, -(2**24)])
 

@@ -1,3 +1,5 @@
+from dataclasses import dataclass, fields
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from jax.nn import relu
 from absint import Box, Deployment, bounds
 from absint.domains import (
     Crown,
+    Domain,
     FPSound,
     FPSoundCrown,
     FPSoundInterval,
@@ -16,8 +19,6 @@ from absint.domains import (
 )
 from absint.testing import check_domain
 from examples.dense_zonotope import DenseZonotope
-
-pytestmark = pytest.mark.unoptimised
 
 
 def test_each_component_relaxes_with_the_bounds_of_all():
@@ -57,3 +58,21 @@ def test_no_simulated_evaluation_escapes_a_sound_product():
 def test_what_is_no_domain_is_refused(components):
     with pytest.raises(TypeError, match="Product takes domains"):
         Product(*components)
+
+
+def test_a_product_has_its_own_version_of_every_hook():
+    hooks = {name for name in vars(Domain) if not name.startswith("_")}
+    settings = {field.name for field in fields(Domain)}
+    # `apply` only chooses between `default` and an `on_` method, and `covers` is `FPSound`'s.
+    assert hooks - settings - set(vars(Product)) == {"apply", "covers"}
+
+
+def test_a_components_own_doubts_reach_the_result():
+    @dataclass(frozen=True, kw_only=True)
+    class Doubting(Interval):
+        def undefined(self, operation, *operands):
+            return np.True_
+
+    box = Box(np.float32([1]), np.float32([2]))
+    assert bounds(lambda x: -x, box, domain=Product(Zonotope(), Doubting())).maybe_nan
+    assert not bounds(lambda x: -x, box, domain=Product(Zonotope(), Interval())).maybe_nan

@@ -9,6 +9,8 @@ from absint import Box, bounds
 from tests.oracles.floats import assert_between, assert_contains
 from tests.oracles.runtimes import jax_results, onnx_model, onnxruntime_results
 
+pytestmark = pytest.mark.usefixtures("way")
+
 OMEGA, TINY = np.float32(2**24), np.finfo(np.float32).tiny
 
 

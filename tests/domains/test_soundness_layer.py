@@ -15,8 +15,6 @@ from absint.numerics.deployment import Deployment
 from examples.dense_zonotope import DenseZonotope
 from tests.oracles.floats import assert_contains
 
-pytestmark = pytest.mark.unoptimised
-
 BOX = Box(np.float32([-1, 0, 1]), np.float32([1, 2, 3]))
 W = np.float32([[1, -2, 3], [0.5, 1, -1], [2, 0, 1]])
 PROGRAMS = {

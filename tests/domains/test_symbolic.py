@@ -10,8 +10,6 @@ from absint import Box, bounds
 from absint.domains import FPSoundSymbolic, Zonotope
 from absint.testing import ContainmentError, Detector, check_domain
 
-pytestmark = pytest.mark.unoptimised
-
 
 @pytest.mark.parametrize(("scale", "error"), [(1, 2056), (0.25, 514), (0, 0)])
 def test_a_sum_of_constants_is_widened_by_the_scaled_delta(scale, error):

@@ -12,8 +12,6 @@ from absint.domains import FPSoundZonotope, Interval, Zonotope
 from examples import dense_zonotope
 from tests.oracles.floats import assert_contains, points_in
 
-pytestmark = pytest.mark.unoptimised
-
 SHAPE = (1, 2, 11, 10)
 
 

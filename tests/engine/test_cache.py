@@ -13,15 +13,15 @@ from jax.extend.backend import get_backend
 from absint import Box, bounds, intermediate_bounds, verify_robustness
 from absint.domains import Interval
 from absint.engine import cache
+from absint.engine.running.task import running
 from absint.testing import simulate
-
-pytestmark = pytest.mark.unoptimised
 
 
 @pytest.fixture(autouse=True)
 def small_cache(monkeypatch):
-    monkeypatch.setattr(cache, "_ENTRIES", {})
-    monkeypatch.setattr(cache, "MOST_ENTRIES", 2)
+    for each in (cache.ANALYSES, cache.STEPS):
+        monkeypatch.setattr(each, "entries", {})
+        monkeypatch.setattr(each, "most", 2)
     monkeypatch.setattr(cache, "USABLE_MAPPINGS", np.inf)
 
 
@@ -51,20 +51,22 @@ def run_in_the_simulator(size):
 
 
 @pytest.mark.parametrize("call", [bound, look_inside, classify, run_in_the_simulator])
-def test_old_executables_are_released(call):
-    for size in (1, 2):
-        call(size)
-    gc.collect()
-    before = len(executables())
-    for size in (3, 4, 5):
-        call(size)
+@pytest.mark.parametrize("way", ["steps", "whole"])
+def test_old_executables_are_released(call, way):
+    with running(way):
+        for size in (1, 2):
+            call(size)
+        gc.collect()
+        before = len(executables())
+        for size in (3, 4, 5):
+            call(size)
     assert len(executables()) <= before
 
 
 def test_the_least_recently_used_code_goes_first():
     built = []
     for key in "abacab":
-        cache.cached(key, lambda key=key: built.append(key) or key)
+        cache.ANALYSES.get(key, lambda key=key: built.append(key) or key)
     assert built == list("abcb")
 
 
@@ -85,24 +87,24 @@ def test_eviction_spares_the_users_own_code():
     own = jax.jit(lambda x: traces.append(x) or x)
     own(1.0)
     for size in (7, 8, 9):
-        bound(size)
+        running("whole")(bound)(size)
     own(1.0)
     assert len(traces) == 1
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux counts mappings")
 def test_code_is_released_early_when_mappings_run_short(monkeypatch):
-    monkeypatch.setattr(cache, "MOST_ENTRIES", 4)
+    monkeypatch.setattr(cache.ANALYSES, "most", 4)
     limit = int(Path("/proc/sys/vm/max_map_count").read_text())
     in_use = len(Path("/proc/self/maps").read_text().splitlines())
     monkeypatch.setattr(cache, "USABLE_MAPPINGS", 8 * in_use / limit)
     for key in "abc":
-        cache.cached(key, object)
-    assert list(cache._ENTRIES) == list("abc")
+        cache.ANALYSES.get(key, object)
+    assert list(cache.ANALYSES.entries) == list("abc")
     # With 5/8 of the usable mappings taken, one old entry in four may stay.
     monkeypatch.setattr(cache, "USABLE_MAPPINGS", 1.6 * in_use / limit)
-    cache.cached("d", object)
-    assert list(cache._ENTRIES) == list("cd")
+    cache.ANALYSES.get("d", object)
+    assert list(cache.ANALYSES.entries) == list("cd")
 
 
 def test_a_domain_that_cannot_be_a_key_is_refused():
@@ -119,4 +121,4 @@ def test_threads_that_evict_each_others_code_get_their_own_results():
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(bound, sizes))
     assert [x.lower.tolist() for x in found] == [[-1] * size for size in sizes]
-    assert len(cache._ENTRIES) == 2
+    assert len(cache.ANALYSES.entries) == 2

@@ -10,8 +10,6 @@ from absint import Box, UnsupportedPrimitiveError, bounds
 from absint.domains import FPSoundInterval, FPSoundZonotope, Interval, Zonotope
 from tests.oracles.floats import assert_contains, points_in
 
-pytestmark = pytest.mark.unoptimised
-
 BOX = Box(np.float32([0.5, -2]), np.float32([1, -1]))
 ROWS = np.arange(6, dtype=np.float32).reshape(3, 2)
 

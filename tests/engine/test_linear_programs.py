@@ -13,8 +13,6 @@ from absint.domains import FPSoundInterval, FPSoundZonotope, Interval, Zonotope
 from tests.oracles.floats import assert_contains
 from tests.oracles.forms import PRODUCTS, integers
 
-pytestmark = pytest.mark.unoptimised
-
 SHAPE = (2, 3, 4)
 KNOWN = integers(SHAPE, 5)
 

@@ -13,8 +13,6 @@ from absint.domains import FPSoundInterval, FPSoundZonotope, Interval, Zonotope
 from tests.oracles.floats import assert_contains, points_in
 from tests.oracles.runtimes import jax_results
 
-pytestmark = pytest.mark.unoptimised
-
 BOX = Box(np.float32([-1, 2]), np.float32([1, 3]))
 EVERY_DOMAIN = pytest.mark.parametrize(
     "kind", [Interval, FPSoundInterval, Zonotope, FPSoundZonotope]

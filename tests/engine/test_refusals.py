@@ -14,8 +14,6 @@ from absint.engine.tracing import trace
 from absint.program.nested import Softmax
 from tests.oracles.floats import assert_contains
 
-pytestmark = pytest.mark.unoptimised
-
 BOX = Box(np.float32([1, 2]), np.float32([2, 3]))
 
 

@@ -14,8 +14,6 @@ from absint.frontends import from_equinox, from_flax
 from benchmarks.models import measure
 from benchmarks.zoo import ZOO
 
-pytestmark = pytest.mark.unoptimised
-
 X = np.float32([0.5, -1, 2])
 KEY = jax.random.key(0)
 

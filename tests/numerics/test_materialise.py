@@ -1,13 +1,13 @@
-"""XLA computes a pinned array once, so all its consumers see the same value."""
+"""XLA computes a materialised array once, so all its consumers see the same value."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from absint.numerics.arithmetic import materialise, materialise_with_gradient
+from absint.numerics.materialising import materialise, materialise_with_gradient
 
-PINS = [materialise, materialise_with_gradient]
+VARIANTS = [materialise, materialise_with_gradient]
 SHAPES = [(1,), (7,), (64, 300)]
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about the CPU's fusion")
 
@@ -30,36 +30,36 @@ def copies_of_the_product(keep, shape, dtype, batched=False):
     return optimised.count(" multiply(")
 
 
-@pytest.mark.parametrize("keep", PINS)
+@pytest.mark.parametrize("keep", VARIANTS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_optimised_program_has_one_copy_of_a_pinned_product(keep, shape, dtype):
+def test_the_optimised_program_has_one_copy_of_a_materialised_product(keep, shape, dtype):
     assert copies_of_the_product(keep, shape, dtype) == 1
 
 
-@pytest.mark.parametrize("keep", PINS)
-def test_a_pin_holds_under_vmap(keep):
+@pytest.mark.parametrize("keep", VARIANTS)
+def test_materialising_holds_under_vmap(keep):
     assert copies_of_the_product(keep, (5, 7), "float32", batched=True) == 1
 
 
 @on_a_cpu
 @pytest.mark.parametrize("shape", SHAPES)
-def test_without_a_pin_the_product_is_copied(shape):
+def test_without_materialising_the_product_is_copied(shape):
     """If XLA stops doing so, the tests above can no longer fail, and need another program."""
     assert copies_of_the_product(lambda x: x, shape, "float32") > 1
 
 
-@pytest.mark.parametrize("keep", PINS)
+@pytest.mark.parametrize("keep", VARIANTS)
 @pytest.mark.parametrize("size", [1, 7, 5000])
-def test_two_consumers_see_the_same_rounding_of_a_pinned_product(keep, size):
+def test_two_consumers_see_the_same_rounding_of_a_materialised_product(keep, size):
     a, b = np.random.default_rng(0).uniform(1, 2, (2, size)).astype(np.float32)
     negated, residual, _ = jax.jit(consumers(keep))(a, b, -(a * b))
     assert np.array_equal(negated, -(a * b))
     assert not np.asarray(residual).any()
 
 
-@pytest.mark.parametrize("keep", PINS)
-def test_a_pin_changes_no_normal_or_special_value(keep):
+@pytest.mark.parametrize("keep", VARIANTS)
+def test_materialising_changes_no_normal_or_special_value(keep):
     info = np.finfo(np.float32)
     sizes = np.float32([0, info.tiny, 1 / 3, 1, 3, info.max, np.inf])
     values = np.concatenate([sizes, -sizes])

@@ -13,8 +13,6 @@ from absint import Box, Deployment, bounds
 from absint.domains import FPSoundInterval
 from absint.numerics.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
-pytestmark = pytest.mark.unoptimised
-
 TPU = Deployment.preset("tpu")
 # The worst float32 error on any TPU in JAX's docs/accuracy.md, in ulp.
 PUBLISHED = {

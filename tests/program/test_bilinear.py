@@ -8,8 +8,6 @@ from absint.program.convolution import Convolution
 from absint.program.products import Dot
 from tests.oracles.forms import PRODUCTS, integers
 
-pytestmark = pytest.mark.unoptimised
-
 
 def form_of(case):
     (equation,) = jax.make_jaxpr(case.function)(*map(integers, case.shapes)).eqns
@@ -56,7 +54,7 @@ def test_term_counts_are_never_too_low(product):
         assert used.sum(0).max() <= form.fan_out(side)
 
 
-def test_footprints_hold_every_element_that_is_read(product):
+def test_receptive_fields_hold_every_element_that_is_read(product):
     form, _, expected, jacobians = product
     for side, jacobian in enumerate(jacobians):
         used = np.nonzero(jacobian)

@@ -45,6 +45,6 @@ def test_a_product_of_two_boxes(data):
 
 
 def test_a_sum(data):
-    total = Pattern(lambda x: x.sum(1), SHAPE, SHAPE[:1], SHAPE[1], 0)
+    total = Pattern(lambda x: x.sum(1), SHAPE, SHAPE[:1], fan_in=SHAPE[1], fan_out=0)
     image = jax.jit(lambda box: total.image(box, OUTWARD))(data[0])
     assert_contains(image, exact_hull(data[0], Box(np.ones(SHAPE), np.ones(SHAPE))))

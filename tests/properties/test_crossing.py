@@ -11,8 +11,6 @@ from absint import Box, Deployment, verify_robustness
 from absint.domains import Crown, FPSound, Interval, Zonotope
 from absint.search.problem import Problem
 
-pytestmark = pytest.mark.unoptimised
-
 FAULTS = {
     "none": lambda box: box,
     "swapped": lambda box: Box(box.upper, box.lower),

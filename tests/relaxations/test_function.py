@@ -21,7 +21,7 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_the_image_and_the_band_contain_the_function(name, dtype):
+def test_the_image_and_the_lines_contain_the_function(name, dtype):
     function, reference = FUNCTIONS[name]
     ends = awkward(dtype, 1200).reshape(2, -1)
     ends = np.sort(np.where(np.abs(ends) < np.finfo(dtype).tiny, 0, ends), 0)
@@ -39,7 +39,7 @@ def test_the_image_and_the_band_contain_the_function(name, dtype):
     assert_contains(offsets, reference(x) - fractions(slope) * x)
 
 
-def test_the_band_of_relu_is_the_published_one():
+def test_the_relaxation_of_relu_is_the_published_one():
     relaxation = RELU.parallel_relaxation(
         Box(*np.array([[-1, 1, -2], [3, 2, -1]], np.float32)), PLAIN
     )

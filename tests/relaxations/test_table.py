@@ -11,8 +11,6 @@ from absint.numerics.arithmetic import OUTWARD
 from absint.relaxations.table import FUNCTIONS
 from benchmarks import functions
 
-pytestmark = pytest.mark.unoptimised
-
 
 @pytest.mark.parametrize("name", ALLOWANCES)
 def test_the_runtimes_stay_within_each_allowance(name):
@@ -23,7 +21,7 @@ def test_the_runtimes_stay_within_each_allowance(name):
 
 
 @pytest.mark.parametrize("name", ALLOWANCES)
-def test_the_image_the_slopes_and_the_band_contain_the_real_function(name):
+def test_the_image_the_slopes_and_the_lines_contain_the_real_function(name):
     function, rng = FUNCTIONS[name], np.random.default_rng(0)
     centre = rng.normal(size=60) * 10 ** rng.uniform(-3, 1.3, 60)
     radius = rng.choice([0, 1e-6, 1e-2, 1, 4], 60)

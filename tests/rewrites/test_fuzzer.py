@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from absint.engine.folding import Folding
+from absint.engine.running.task import running
 from benchmarks.fuzz import jax_programs, onnx_graphs
-from benchmarks.fuzz.search import draw, shrink
+from benchmarks.fuzz.search import draw, shrink, way_for
 
 SEED, CASES = 1, 40
 
@@ -14,7 +15,7 @@ SEED, CASES = 1, 40
 @pytest.mark.parametrize("generator", [jax_programs, onnx_graphs], ids=["jax", "onnx"])
 def test_no_execution_leaves_the_bounds(generator):
     cases = [draw(generator.generate, SEED, number) for number in range(CASES)]
-    outcomes = [case.check(compiled=at % 20 == 0) for at, case in enumerate(cases)]
+    outcomes = [running(way_for(at, 20))(case.check)() for at, case in enumerate(cases)]
     pairs = zip(cases, outcomes, strict=True)
     assert [f"{outcome.failure}\n{case}" for case, outcome in pairs if outcome.failure] == []
     assert sum(outcome.finite > 0 for outcome in outcomes) > CASES / 3
@@ -29,6 +30,6 @@ def test_an_escape_is_found_and_shrunk(monkeypatch):
     )
     steps = ("y * 1e20", "-(-y)", "jnp.maximum(y, y)", "y * 1e20")
     case = replace(case, steps=steps, x=case.x * 0 + 1e-30, region="point", is_relational=False)
-    outcome = case.check(compiled=False)
+    outcome = case.check()
     assert "gives inf" in outcome.failure
-    assert shrink(case, outcome, compiled=False)[0].steps == (steps[0], *steps[2:])
+    assert shrink(case, outcome)[0].steps == (steps[0], *steps[2:])

@@ -15,7 +15,6 @@ from jax import lax
 from absint import Box, bounds
 from absint.domains import FPSoundInterval, FPSoundZonotope
 from absint.engine.tracing import trace
-from benchmarks.fuzz.interpreter import interpreted
 from benchmarks.fuzz.search import compare
 
 f16, f32 = np.float16, np.float32
@@ -24,7 +23,7 @@ ONES, ZEROS, INFINITE = (np.full(2, value, f32) for value in (1, 0, np.inf))
 
 def bounded(f, *points, domain=None):
     boxes = [Box(x, x) for x in points]
-    return interpreted(partial(bounds, f, *boxes, domain=domain or FPSoundInterval()))
+    return bounds(f, *boxes, domain=domain or FPSoundInterval())
 
 
 def assert_covered(f, *points, rewritten, domain=None):

@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import jax.numpy as jnp
 import numpy as np
-import pytest
 from jax.nn import relu, softmax
 
 from absint.domains.sound.rules import Rules
@@ -18,8 +17,6 @@ from absint.search.problem import Clock
 from absint.search.relaxation import Relaxation
 from absint.verification.decision import _posed
 from tests.oracles.floats import fractions
-
-pytestmark = pytest.mark.unoptimised
 
 RNG = np.random.default_rng(0)
 WEIGHTS = [RNG.normal(size=shape).astype(np.float32) for shape in ((3, 2), (3, 3), (1, 3))]

@@ -8,8 +8,6 @@ from absint import Box, bounds, verify_robustness
 from absint.domains import FPSoundInterval, FPSoundZonotope, Zonotope
 from absint.testing.backdoors import DETECTORS, GATE_LEVEL, Detector, with_backdoor
 
-pytestmark = pytest.mark.unoptimised
-
 # Appendix B of the paper: the exact sum, the sum from left to right, and in the triggering order.
 SUMS = {
     "precision32": (1, 0, 0),

@@ -47,7 +47,6 @@ def test_sound_intervals_pass_every_case_with_no_tolerance():
     assert "no tolerance" in str(report)
 
 
-@pytest.mark.unoptimised
 @pytest.mark.parametrize("case", CASES)
 def test_the_default_domain_passes_every_case_with_no_tolerance(case):
     report = check_domain(FPSoundZonotope(), cases=[case])

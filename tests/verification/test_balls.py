@@ -11,8 +11,6 @@ from jax import lax
 from absint import Ball, bounds, certified_radius, verify_robustness
 from absint.domains import Crown, FPSoundInterval, FPSoundZonotope, Interval, Zonotope
 
-pytestmark = pytest.mark.unoptimised
-
 RNG = np.random.default_rng(0)
 KERNEL = RNG.normal(size=(2, 1, 2, 2)).astype(np.float32)
 IMAGE = RNG.random((1, 1, 5, 5)).astype(np.float32)

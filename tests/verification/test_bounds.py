@@ -10,8 +10,6 @@ from absint import Box, bounds
 from absint.domains import FPSoundInterval, FPSoundZonotope, Interval, Zonotope
 from tests.oracles.floats import assert_contains, points_in
 
-pytestmark = pytest.mark.unoptimised
-
 KINDS = [Interval, FPSoundInterval, Zonotope, FPSoundZonotope]
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.normal(size=(2, 1, 2)).astype(np.float32), RNG.normal(size=(2, 6)).astype(np.float32)

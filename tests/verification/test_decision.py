@@ -17,8 +17,6 @@ from absint.search.neurons import ReluSplitting
 from absint.search.solver import FEW_INPUTS
 from absint.testing import Detector
 
-pytestmark = pytest.mark.unoptimised
-
 ARMS = np.float32([[1, 0], [-1, 0], [0, 1], [0, -1], [1, 1], [-1, -1]])
 SUMS = np.float32([[1, 1, 1, 1, -1, -1], [0, 0, 0, 0, 0, 0]])
 

@@ -9,8 +9,6 @@ from absint import Status, verify_robustness
 from absint.domains import FPSoundInterval, FPSoundZonotope, Interval, Zonotope
 from tests.oracles.floats import assert_between, fractions
 
-pytestmark = pytest.mark.unoptimised
-
 KINDS = [Interval, FPSoundInterval, Zonotope, FPSoundZonotope]
 SOUND = [FPSoundInterval, FPSoundZonotope]
 W = np.float32([[1, 0], [0, 1], [-1, -1]])

@@ -20,8 +20,6 @@ from absint.domains import (
     Zonotope,
 )
 
-pytestmark = pytest.mark.unoptimised
-
 W = np.float32([[1, 1], [1, -1], [2, 0.5]])
 BOX = Box(np.float32([0, 0]), np.float32([1, 1]))
 

@@ -31,8 +31,6 @@ from absint.veto import function
 from absint.veto.logits import _contradiction
 from absint.veto.promises import unkept_promise
 
-pytestmark = pytest.mark.unoptimised
-
 INPUTS = np.float32([[3, 1], [5, 1], [7, 1]])
 
 

@@ -12,8 +12,6 @@ from tests.frontends.onnx.models import (
     written,
 )
 
-pytestmark = pytest.mark.unoptimised
-
 X = np.float32([-4, 2])
 LOCAL = ', "local" : 1'
 

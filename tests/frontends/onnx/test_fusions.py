@@ -16,8 +16,6 @@ from tests.frontends.onnx.models import (
 )
 from tests.oracles.floats import assert_contains
 
-pytestmark = pytest.mark.unoptimised
-
 POINTS = np.float32([0.25, 0.5, 0.75, 1, 1.5, 2])
 HALVED = "a=Add(e,one) h=Mul(x,half) y=Mul(h,a)"
 GELU = f"d=Div(x,r) e=Erf(d) {HALVED}"

@@ -15,8 +15,6 @@ from tests.frontends.onnx.models import (
     written,
 )
 
-pytestmark = pytest.mark.unoptimised
-
 TOKENS, MATRIX = normal(1, 3, 3), normal(3, 3)
 WEIGHTS = {"G": normal(3), "B": normal(3)[::-1], "two": 2.0, "one": 1.0, "zero": 0.0, "eps": 0.25}
 TAIL = "v=ReduceMean<axes=[-1]>(q) e=Add(v,eps) s=Sqrt(e) n=Div(d,s) t=Mul(n,G) y=Add(t,B)"

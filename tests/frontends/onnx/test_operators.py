@@ -8,8 +8,6 @@ from onnx.helper import make_node
 from absint.frontends import from_onnx
 from tests.frontends.onnx.models import run_onnxruntime, save
 
-pytestmark = pytest.mark.unoptimised
-
 IMAGE = (2, 4, 7, 6)
 WINDOW = {"kernel_shape": [3, 2], "strides": [2, 3]}
 # Operator, opset, operands, attributes. A tuple is the shape of a random operand.

@@ -10,8 +10,6 @@ from absint.domains import FPSoundInterval
 from absint.frontends import from_onnx
 from tests.frontends.onnx.models import save
 
-pytestmark = pytest.mark.unoptimised
-
 
 @pytest.mark.parametrize("divisor", ["root", "copy"])
 def test_a_gelu_with_a_rounded_root_contains_the_one_with_the_exact_root(tmp_path, divisor):

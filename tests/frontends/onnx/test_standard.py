@@ -7,7 +7,6 @@ from collections import Counter
 import jax
 import numpy as np
 import onnx
-import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
@@ -16,8 +15,6 @@ from absint.domains import FPSoundInterval
 from absint.frontends import from_onnx
 from absint.frontends.onnx.operators import supported_operators
 from tests.oracles.floats import assert_contains
-
-pytestmark = pytest.mark.unoptimised
 
 NAMES = {name for family in supported_operators().values() for name in family}
 # A refusal must be one that the importer words itself, and not an accident inside JAX.

@@ -1,0 +1,1 @@
+"""Run a traced analysis from the host, in steps, and compile only the steps where that pays."""

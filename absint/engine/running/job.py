@@ -1,0 +1,103 @@
+"""Run routines: a block of examples at a time, by NumPy or as compiled code."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import is_
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from absint.engine import progress
+from absint.engine.cache import ANALYSES, STEPS
+from absint.engine.running.routine import JOB, Routine
+from absint.engine.running.structural import stretched
+
+Arrays = list[np.ndarray]
+
+
+class Job:
+    """`compiled` has the routines that XLA runs, each with its number of examples."""
+
+    def __init__(self, compiled: Mapping[Routine, int]) -> None:
+        self.compiled = compiled
+        self._executables: dict[Routine, Callable[..., Any]] = {}
+        self._latest: dict[Routine, tuple[Sequence[Any], list[Any]]] = {}
+
+    def run(self, routine: Routine, *operands: np.ndarray) -> Arrays:
+        """Each array has a first axis for the examples, of size 1 if they share the array."""
+        count = max(map(len, operands), default=1)
+        if routine in self.compiled:
+            return _in_blocks(
+                partial(self._by_xla, routine), operands, count, self.compiled[routine]
+            )
+        slots = self._shared(routine, operands)
+        if not any(routine.batched):
+            return [slots[at] for at in routine.results]
+
+        def run_block(*operands: np.ndarray) -> Arrays:
+            own = slots.copy()
+            own[JOB : JOB + 1 + len(operands)] = self.run, *operands
+            routine.each.run(own)
+            size = max(map(len, operands), default=1)
+            return [stretched(own[at], size) for at in routine.results]
+
+        return _in_blocks(run_block, operands, count, routine.block)
+
+    def _shared(self, routine: Routine, operands: Sequence[np.ndarray]) -> list[Any]:
+        """The slots after the shared section, which needn't run again for the same operands."""
+        if not routine.shared.instructions and any(routine.batched):
+            return routine.slots
+        shared = [None if own else x for x, own in zip(operands, routine.batched, strict=True)]
+        earlier, slots = self._latest.get(routine, ((), []))
+        if slots and all(map(is_, shared, earlier)):
+            return slots
+        slots = routine.slots.copy()
+        slots[JOB : JOB + 1 + len(operands)] = self.run, *shared
+        routine.shared.run(slots)
+        slots[JOB] = None
+        if any(routine.batched):
+            self._latest[routine] = shared, slots
+        return slots
+
+    def _by_xla(self, routine: Routine, *operands: np.ndarray) -> Arrays:
+        width, count = self.compiled[routine], max(map(len, operands), default=1)
+        if routine not in self._executables:
+            cache, build = (
+                ANALYSES if routine.is_whole else STEPS,
+                partial(_compile, routine, width),
+            )
+            self._executables[routine] = cache.get((routine, width), build)
+        if width == 1:
+            results = self._executables[routine](*[x[0] for x in operands])
+            return [np.asarray(x)[None] for x in results]
+        rows = slice(None) if count == width else np.minimum(np.arange(width), count - 1)
+        arrays = [
+            x[rows] if own else x[0] for x, own in zip(operands, routine.batched, strict=True)
+        ]
+        return [np.asarray(x)[:count] for x in self._executables[routine](*arrays)]
+
+
+def _in_blocks(
+    run: Callable[..., Arrays], operands: Sequence[np.ndarray], count: int, size: int
+) -> Arrays:
+    if count <= size:
+        return run(*operands)
+    parts = [
+        run(*[x[start : start + size] if len(x) > 1 else x for x in operands])
+        for start in range(0, count, size)
+    ]
+    return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+def _compile(routine: Routine, width: int) -> Callable[..., Any]:
+    progress.report("compiling the whole analysis" if routine.is_whole else "compiling a step")
+    function = jaxpr_as_fun(routine.jaxpr)
+    if width > 1:
+        function = jax.vmap(function, tuple(0 if own else None for own in routine.batched))
+    operands = [
+        jax.ShapeDtypeStruct((width, *x.shape) if own and width > 1 else x.shape, x.dtype)
+        for x, own in zip(routine.jaxpr.in_avals, routine.batched, strict=True)
+    ]
+    return jax.jit(function).lower(*operands).compile()
