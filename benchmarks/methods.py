@@ -24,6 +24,7 @@ class Ours:
     rival: str
     """The method whose time is divided by this one's."""
     steps: int = 0
+    compile: bool = False
     library = "absint"
 
     def batch_sizes(self, count: int) -> list[int | None]:
@@ -41,7 +42,12 @@ class Ours:
         from absint.frontends import from_onnx
 
         problem = from_onnx(task.model), task.inputs, task.labels
-        options = {"eps": task.eps, "clip": task.clip, "domain": self.domain}
+        options = {
+            "eps": task.eps,
+            "clip": task.clip,
+            "domain": self.domain,
+            "compile": self.compile,
+        }
         return lambda: verify_robustness(*problem, **options, chunk_size=batch_size).verified
 
     def operations(self, task: Task) -> float:
@@ -77,11 +83,14 @@ class Peer:
 METHODS: dict[str, Ours | Peer] = {
     "IBP": Peer("IBP"),
     "FPSoundInterval": Ours("FPSoundInterval", "IBP"),
-    "Interval": Ours("Interval", "IBP"),
+    "FPSoundInterval-compiled": Ours("FPSoundInterval", "IBP", compile=True),
+    "Interval-compiled": Ours("Interval", "IBP", compile=True),
     "CROWN": Peer("CROWN"),
     "FPSoundZonotope": Ours("FPSoundZonotope", "CROWN"),
-    "Zonotope": Ours("Zonotope", "CROWN"),
+    "FPSoundZonotope-compiled": Ours("FPSoundZonotope", "CROWN", compile=True),
+    "Zonotope-compiled": Ours("Zonotope", "CROWN", compile=True),
     "FPSoundCrown": Ours("FPSoundCrown", "CROWN"),
+    "FPSoundCrown-compiled": Ours("FPSoundCrown", "CROWN", compile=True),
     "alpha-CROWN": Peer("alpha-CROWN", STEPS),
     "FPSoundCrown-tuned": Ours("FPSoundCrown", "alpha-CROWN", STEPS),
 }

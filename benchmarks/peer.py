@@ -1,4 +1,4 @@
-"""Robustness verification with auto_LiRPA (Xu et al. 2020), at its default options."""
+"""The benchmarks' problems, solved with auto_LiRPA (Xu et al. 2020), at its default options."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +10,7 @@ import torch
 from auto_LiRPA import BoundedModule, BoundedTensor, PerturbationLpNorm
 from torch.nn import functional
 
+from benchmarks import pendulum
 from benchmarks.tasks import Task
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -99,3 +100,30 @@ def verifier(task: Task, method: str, batch_size: int, steps: int = 0) -> Callab
         return torch.cat(list(map(verify_batch, *batches))).cpu().numpy()
 
     return verify
+
+
+class Swing(torch.nn.Module):
+    """The pendulum of `benchmarks.pendulum`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers = [torch.nn.Linear(*w.shape[::-1]) for w, _ in pendulum.CONTROLLER]
+        for layer, (w, b) in zip(layers, pendulum.CONTROLLER, strict=True):
+            layer.load_state_dict({"weight": torch.tensor(w), "bias": torch.tensor(b)})
+        tanh = torch.nn.Tanh()
+        self.controller = torch.nn.Sequential(layers[0], tanh, layers[1], tanh, layers[2])
+
+    def forward(self, state: torch.Tensor) -> torch.Tensor:
+        for _ in range(pendulum.STEPS):
+            parts = state[:, :1], state[:, 1:], self.controller(state)
+            state = torch.cat(pendulum.advance(*parts, torch.sin), 1)
+        return state
+
+
+def swing_widths() -> np.ndarray:
+    start = torch.tensor(pendulum.START[None], device=DEVICE)
+    model = BoundedModule(Swing().eval().to(DEVICE), start, device=DEVICE)
+    box = BoundedTensor(start, PerturbationLpNorm(eps=pendulum.RADIUS))
+    with torch.no_grad():
+        lower, upper = model.compute_bounds((box,), method="CROWN")
+    return (upper - lower)[0].cpu().numpy()

@@ -10,40 +10,18 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array, lax
-from jax.nn import relu
 
 from absint import domains, verify_robustness
+from benchmarks import networks
 from benchmarks.timing import measure, print_header, print_row
 
 
-def _weights(*shape: int, seed: int = 0) -> np.ndarray:
-    values = np.random.default_rng(seed).normal(size=shape) * (2 / np.prod(shape[1:])) ** 0.5
-    return values.astype(np.float32)
+def convolutions(depth: int) -> tuple[networks.Network, tuple[int, ...]]:
+    return networks.convolutions(depth), (1, 3, 32, 32)
 
 
-def convolutions(depth: int) -> tuple[Callable[[Array], Array], tuple[int, ...]]:
-    kernels = [_weights(64, 64 if at else 3, 3, 3, seed=at) for at in range(depth)]
-    output = _weights(10, 64 * 32 * 32)
-
-    def f(x: Array) -> Array:
-        for kernel in kernels:
-            x = relu(lax.conv(x, kernel, (1, 1), "SAME"))
-        return output @ x.ravel()
-
-    return f, (1, 3, 32, 32)
-
-
-def dense(depth: int) -> tuple[Callable[[Array], Array], tuple[int, ...]]:
-    layers = [_weights(64, 64 if at else 784, seed=at) for at in range(depth - 1)]
-    output = _weights(10, 64)
-
-    def f(x: Array) -> Array:
-        for layer in layers:
-            x = relu(layer @ x)
-        return output @ x
-
-    return f, (784,)
+def dense(depth: int) -> tuple[networks.Network, tuple[int, ...]]:
+    return networks.dense(784, *[64] * (depth - 1), 10), (784,)
 
 
 @dataclass(frozen=True)
@@ -76,13 +54,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parts = parser.parse_args().parts
-    print_header("network", "layers", "examples", "domain", "warm, s", "compile, s", "peak, GB")
+    print_header("network", "layers", "examples", "domain", "warm, s", "first, s", "peak, GB")
     for part in parts:
         timings = measure(PARTS[part], rounds=1 if part == "width" else 3)
         for job, found in zip(PARTS[part], timings, strict=True):
             print_row(
                 *(job.network.__name__, job.layers, f"{job.examples:,}", f"`{job.domain}`"),
-                *(f"{found.median:.3g}", f"{found.compiling:.1f}", f"{found.peak_bytes / 1e9:.2f}"),
+                *(f"{found.median:.3g}", f"{found.first:.1f}", f"{found.peak_bytes / 1e9:.2f}"),
             )
 
 

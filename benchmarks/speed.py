@@ -5,31 +5,18 @@ A time runs from NumPy inputs to NumPy verdicts, in float32.
 
 import argparse
 import math
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 import timeit
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from benchmarks import timing
 from benchmarks.methods import METHODS, Ours, Verifier, is_installed
-from benchmarks.tasks import DIGITS, TASKS, Task, add_data_option
+from benchmarks.tasks import TASKS, Task, add_data_option
 from benchmarks.timing import apart, print_header, print_row
 
 TUNED_TASK, TUNED_EXAMPLES = "mnist_relu_9_200", 10
 """Tuning slopes takes seconds for each example."""
-
-PEER_SCRIPT = """
-import pathlib, sys
-from benchmarks import peer, tasks
-task = tasks.TASKS["wk17a"](pathlib.Path(sys.argv[1]))
-print(peer.verifier(task, "CROWN", int(sys.argv[2]))().sum())
-"""
 
 
 @dataclass(frozen=True)
@@ -77,14 +64,14 @@ def compare(entries: list[Entry], rounds: int, peak: float) -> dict[str, float]:
     timings = dict(zip((x.method for x in entries), timing.measure(entries, rounds), strict=True))
     speeds = {}
     print_header(
-        *("method", "batch", "verified", "warm, ms", "range", "speed", "compile, s", "peak, GB"),
+        *("method", "batch", "verified", "warm, ms", "range", "speed", "first, s", "peak, GB"),
         *("operations, 10⁶", "of product peak"),
     )
     for entry, found in zip(entries, timings.values(), strict=True):
         method, count, work = METHODS[entry.method], len(found.result), ["", ""]
         if method.rival in timings:
             speeds[entry.method] = timings[method.rival].median / found.median
-        if isinstance(method, Ours) and not method.steps:
+        if isinstance(method, Ours) and method.compile and not method.steps:
             each = apart(method.operations, entry.task)
             work = [f"{each / 1e6:,.3g}", f"{each * count / found.median / peak:.0%}"]
         print_row(
@@ -92,31 +79,17 @@ def compare(entries: list[Entry], rounds: int, peak: float) -> dict[str, float]:
             f"{found.median * 1000:,.1f}",
             f"{min(found.warm) * 1000:,.1f} to {max(found.warm) * 1000:,.1f}",
             f"{speeds[entry.method]:.2f}×" if entry.method in speeds else "",
-            *(f"{found.compiling:.1f}", f"{found.peak_bytes / 1e9:.2f}", *work),
+            *(f"{found.first:.1f}", f"{found.peak_bytes / 1e9:.2f}", *work),
         )
     for name, plain in timings.items():
         if sound := timings.get(f"FPSound{name}"):
-            print(f"Soundness costs {name} {sound.median / plain.median - 1:.0%} more time.")
+            # Noise only ever adds time, so the fastest calls say most about a small difference.
+            cost, calls = (
+                min(sound.warm) / min(plain.warm) - 1,
+                min(len(sound.warm), len(plain.warm)),
+            )
+            print(f"Soundness costs {name} {cost:.0%} more time, in the best of {calls} calls.")
     return speeds
-
-
-def whole_processes(entries: list[Entry], data: Path) -> None:
-    """Time WK17a from a process's start to its end."""
-    task = entries[0].task
-    ours = "-m", "absint", "robust", task.model, data / DIGITS, "--eps", task.eps, "--scale", 255
-    commands = dict.fromkeys(("absint robust", "the same, cached"), (*ours, "--clip", 0, 1))
-    for entry in entries:
-        if entry.method == "CROWN":
-            commands["a script with CROWN"] = "-c", PEER_SCRIPT, data, entry.batch_size
-    times = defaultdict(list)
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
-            for name, arguments in commands.items():
-                command, start = [sys.executable, *map(str, arguments)], time.perf_counter()
-                subprocess.run(command, env=environment, capture_output=True, check=True)
-                times[name].append(time.perf_counter() - start)
-    print("\nWhole processes:", *(f"{k}: {statistics.median(x):.1f} s." for k, x in times.items()))
 
 
 def main() -> None:
@@ -141,8 +114,6 @@ def main() -> None:
         print(f"\n{task}\n")
         for name, speed in compare(entries, options.rounds, peak).items():
             speeds[name].append(speed)
-        if task == "wk17a" and "FPSoundZonotope" in names:
-            whole_processes(entries, options.data)
     print()
     for name, each in speeds.items():
         print(f"{name}: {statistics.geometric_mean(each):.2f}× in the geometric mean.")

@@ -38,11 +38,6 @@ class Timing:
     def median(self) -> float:
         return statistics.median(self.warm)
 
-    @property
-    def compiling(self) -> float:
-        """What the first call takes beyond a warm one."""
-        return max(self.first - self.median, 0)
-
 
 @cache
 def _prepared(job: Job) -> Callable[[], Any]:
