@@ -6,6 +6,7 @@ from pathlib import Path
 
 from absint.engine.rules import RULES
 from absint.engine.tracing import UNROLLED_OPERATIONS
+from absint.engine.trips import MOST_FOLLOWED_OPERATIONS
 from absint.frontends.onnx.operators import supported_operators
 
 PAGE = Path(__file__).with_suffix(".md")
@@ -30,7 +31,7 @@ and indices alone. Each rule declares the parameters that it accounts for, and a
 | An index, or integer arithmetic, that depends on the box | Refused |
 | An integer computed from rounded constants | Exact if every evaluation agrees; else unbounded, with `maybe_nan` |
 | `cond` | All branches are bounded, and joined where the condition is open |
-| `scan`, `fori_loop` | Intervals compile the body once. Relational domains write out a loop of up to {unrolled} operations in all, and beyond that pass boxes between iterations. A loop with `unroll=` is always written out |
+| `scan`, `fori_loop` | Intervals pass boxes between trips. Relational domains [keep their relations](running.md#loops) for up to {followed:,} operations in all, or {unrolled} in a whole compilation. A loop with `unroll=` is always written out |
 | `while` | Bounded if the number of iterations depends on exact values only; else refused |
 | Possible NaN in or out of a loop | All results are unbounded, with `maybe_nan` |
 | `pow` | A whole literal exponent takes any base, and so does a constant one that is -1, 1, 2 or 3. Any other needs a positive base |
@@ -60,6 +61,7 @@ def render() -> str:
         families="\n".join(
             f"| {x} | {', '.join(names)} |" for x, names in sorted(families.items())
         ),
+        followed=MOST_FOLLOWED_OPERATIONS,
         unrolled=UNROLLED_OPERATIONS,
         operators="\n".join(f"| {x} | {', '.join(y)} |" for x, y in supported_operators().items()),
     )
