@@ -61,7 +61,6 @@ class Batches:
         chunk_size: int | None = None,
         memory_limit: float | None = None,
         devices: Sequence[Any] | None = None,
-        compile: bool = False,
     ) -> "Batches":
         """The keywords are those of `verify_robustness`."""
         mesh = mesh_of(devices, len(examples.labels))
@@ -70,8 +69,6 @@ class Batches:
             raise ValueError(f"`memory_limit` must be a positive number of bytes, not {limit!r}.")
         if chunk_size is not None and (not isinstance(chunk_size, Integral) or chunk_size < 1):
             raise ValueError(f"`chunk_size` must be a whole number from 1 on, not {chunk_size!r}.")
-        if not isinstance(compile, bool | np.bool_):
-            raise TypeError(f"`compile` must be True or False, not {compile!r}.")
         weights = sum(x.size * x.dtype.itemsize for x in analysis.program.inputs[1:])
         if weights >= limit:
             raise _refusal(weights, limit, "for its weights alone")
@@ -83,7 +80,7 @@ class Batches:
             weights=weights,
             chunk_size=chunk_size,
         )
-        if not (compile or mesh.size > 1 or runs_whole()):
+        if not (mesh.size > 1 or runs_whole()):
             # Compiled code stores fewer arrays, and may fit where steps don't.
             with suppress(_TooLarge):
                 return sizing.fitted(analysis, in_steps=True)
@@ -155,7 +152,7 @@ def _stepped(kernel: Kernel, analysis: Analysis, examples: Examples, size: int) 
     """None if the batch is so large that compiling all of the kernel pays."""
     weights = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in analysis.program.inputs[1:]]
     task = Task.of(kernel, (analysis,), (weights,), (examples.take(np.zeros(0, int)),))
-    compiled = task.compiled(size, math.ceil(len(examples.labels) / size))
+    compiled = task.compiled(size, math.ceil(len(examples.labels) / size), any_batch=True)
     if task.routine in compiled:
         return None
     return Stepped(task, Job(compiled), peak_bytes(task.routine, size))

@@ -64,6 +64,12 @@ def add_deployment_option(parser: Any) -> None:
     )
 
 
+def add_compile_option(parser: Any) -> None:
+    parser.add_argument(
+        "--compile", action="store_true", help="compile the whole analysis, not only what pays"
+    )
+
+
 def add_output_options(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("output")
     group.add_argument("--json", action="store_true", help="print one JSON object, not a summary")

@@ -16,6 +16,7 @@ from absint.cli import domains, hosts, inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.cli.status import progress_bar
 from absint.contract.domain import Domain
+from absint.engine.running.task import compiling
 from absint.frontends.onnx.function import OnnxFunction
 from absint.properties.regions import Examples
 from absint.search.examples import LEAST_MARGIN
@@ -58,9 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     method.add_argument(
         "--chunk-size", type=options.count, metavar="N", help="verify N examples at a time"
     )
-    method.add_argument(
-        "--compile", action="store_true", help="compile the whole analysis, not only what pays"
-    )
+    options.add_compile_option(method)
     output = options.add_output_options(parser)
     output.add_argument(
         "--output", type=Path, metavar="FILE", help="write results as they come, and resume from it"
@@ -78,7 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> ExitCode:
     devices, domain = hosts.join(arguments), domains.chosen_domain(arguments)
     arguments.quiet |= not hosts.is_first()
-    with inputs.opened_model(arguments.model) as model:
+    with inputs.opened_model(arguments.model) as model, compiling(arguments.compile):
         data = inputs.load_examples(arguments, model)
         region = arguments.eps, arguments.clip, model.input_dtype, float(arguments.norm)
         examples = Examples.checked(model, *data, *region)
@@ -125,7 +124,6 @@ def _verified(
                 chunk_size=arguments.chunk_size,
                 memory_limit=arguments.memory_limit,
                 devices=devices,
-                compile=arguments.compile,
             ):
                 if journal is not None:
                     journal.add(*records(part, done))

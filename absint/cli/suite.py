@@ -10,6 +10,7 @@ from absint.batching.journal import Record, digest, opened_journal
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.cli.status import progress_bar
+from absint.engine.running.task import compiling
 from absint.frontends import read_vnnlib
 from absint.frontends.instances import Instance, read_instances
 from absint.search.solver import is_busy
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_deployment_option(parser)
     parser.add_argument(
-        "--prepare", action="store_true", help="compile before an instance's time starts"
+        "--prepare", action="store_true", help="compile whole, before an instance's time starts"
     )
     parser.add_argument("--quiet", action="store_true", help="show no progress")
 
@@ -97,16 +98,16 @@ def _model_digest(path: Path) -> str | None:
 
 def _decide(asked: Record, arguments: argparse.Namespace) -> Record:
     folder, deployment = arguments.instances.parent, arguments.deployment or "default"
-    compiling = 0.0
+    preparing = 0.0
     while is_busy():
         pass  # What is left of the last instance must not use up this one's time.
     try:
         query = read_vnnlib(folder / asked["property"])
-        with inputs.opened_model(folder / asked["model"]) as model:
+        with inputs.opened_model(folder / asked["model"]) as model, compiling(arguments.prepare):
             if arguments.prepare:
                 start = time.monotonic()
                 prepare(model, query, deployment)
-                compiling = time.monotonic() - start
+                preparing = time.monotonic() - start
             session = OnnxSession(folder / asked["model"])
             decision = decide(model, query, asked["timeout"], deployment, others=[session])
     except VetoError as error:
@@ -114,4 +115,4 @@ def _decide(asked: Record, arguments: argparse.Namespace) -> Record:
     except Exception as error:  # One instance must not end the list.
         kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
         return {"answer": "error", "reason": f"{kind}{error}"}
-    return decision.to_dict() | {"prepare_seconds": round(compiling, 3)}
+    return decision.to_dict() | {"prepare_seconds": round(preparing, 3)}

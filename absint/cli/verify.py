@@ -8,6 +8,7 @@ from pathlib import Path
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.cli.status import progress_bar
+from absint.engine.running.task import compiling
 from absint.frontends import read_vnnlib
 from absint.frontends.files import write_text
 from absint.verification.decision import DEFAULT_TIMEOUT, decide, prepare
@@ -25,13 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="give up after S seconds, compiling included (default: %(default)g)",
     )
     options.add_deployment_option(parser)
+    options.add_compile_option(parser)
     parser.add_argument(
         "--result-file", type=Path, metavar="F", help="write VNN-COMP's result file"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, not a summary")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     parser.add_argument(
-        "--prepare", action="store_true", help="only fill the compilation cache for a later run"
+        "--prepare", action="store_true", help="only fill the cache for a later run with --compile"
     )
 
 
@@ -43,7 +45,11 @@ def run(arguments: argparse.Namespace) -> ExitCode:
         # If this run fails, an earlier run's answer must not pass for its own.
         write_text(arguments.result_file, "error\n")
     query, deployment = read_vnnlib(arguments.property), arguments.deployment or "default"
-    with inputs.opened_model(arguments.model) as model, progress_bar(quiet=arguments.quiet):
+    with (
+        inputs.opened_model(arguments.model) as model,
+        progress_bar(quiet=arguments.quiet),
+        compiling(arguments.compile or arguments.prepare),
+    ):
         if arguments.prepare:
             prepare(model, query, deployment)
             return ExitCode.FINISHED

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from absint.engine.running.task import compiling, runs_whole
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert
 from absint.numerics.formats import FLOAT32
@@ -16,10 +17,30 @@ LEAST_MARGIN = FLOAT32.tiny
 """What a proof by branching shows the margin to exceed."""
 
 
-def search_example(
-    model: Model, examples: Examples, row: int, timeout: float | None
-) -> solver.Outcome:
-    """Attack one example, and with a timeout go on to branch for that long."""
+class ExampleSearch:
+    """Attacks examples, and with a `timeout` goes on to branch on each for that long."""
+
+    def __init__(self, model: Model, examples: Examples, timeout: float | None) -> None:
+        self.model, self.examples, self.timeout = model, examples, timeout
+        self.is_compiled = runs_whole()
+
+    def outcome(self, row: int) -> solver.Outcome:
+        """Once time has run out in steps, this example and all later ones get a compiled search."""
+        problem = _problem(self.model, self.examples, row)
+        if self.timeout is None:
+            return solver.attack_only(self.model, problem)
+        with compiling(self.is_compiled):
+            solver.prepare(self.model, problem)
+            outcome = solver.solve(self.model, [problem], Clock(self.timeout))
+        if outcome.answer != solver.Answer.TIMEOUT or self.is_compiled:
+            return outcome
+        self.model = Model(self.model.analysis.for_compiling(), self.model.weights)
+        self.is_compiled = True
+        return self.outcome(row)
+
+
+def _problem(model: Model, examples: Examples, row: int) -> Problem:
+    """Whether another logit can reach the label's."""
     label, classes = int(examples.labels[row]), model.analysis.program.outputs[0].size
     clauses = tuple(
         (Constraint(((label, Fraction(1)), (other, Fraction(-1))), -Fraction(LEAST_MARGIN), False),)
@@ -29,8 +50,4 @@ def search_example(
     clip = examples.limits.lower[row], examples.limits.upper[row]
     box = Box.around(np.asarray(examples.inputs[row]), examples.eps[row], clip)
     outer = Box(convert(box.lower, examples.dtype, -1), convert(box.upper, examples.dtype, 1))
-    problem = Problem.of(outer, examples.inner(row), clauses, model)
-    if timeout is None:
-        return solver.attack_only(model, problem)
-    solver.prepare(model, problem, compile=False)
-    return solver.solve(model, [problem], Clock(timeout))
+    return Problem.of(outer, examples.inner(row), clauses, model)

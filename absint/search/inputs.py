@@ -47,14 +47,11 @@ class InputSplitting:
 
     def _bound(self, boxes: Box) -> tuple[Box, np.ndarray, np.ndarray]:
         self.clock.check()
-        return self.model.call(_bound_box, self.problem.spec, each=(boxes,))
+        return self.model.call_each(_bound_box, self.problem.spec, boxes, self.batch)
 
     def at_point(self, x: np.ndarray) -> Box:
         """Bounds on the constraints at one input."""
         return stack.select(self._bound(Box(x[None], x[None]))[0], 0)
-
-    def run_one_batch(self) -> None:
-        self._bound(stack.padded(self.problem.outer.map(lambda x: x[None]), self.batch))
 
     def prove(self, attack: Attack, check_point: Callable[[np.ndarray], None]) -> None:
         """Return once every clause is refuted everywhere."""

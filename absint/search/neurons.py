@@ -41,9 +41,6 @@ class ReluSplitting:
         relaxation.tighten()
         return relaxation.constraints()
 
-    def run_one_batch(self) -> None:
-        self.root.run(self.root.tasks(1))
-
     def prove(self, attack: Attack, check_point: Callable[[np.ndarray], None]) -> None:
         """Return once every clause is refuted everywhere."""
         self.root.tighten()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 from scipy import sparse
@@ -111,10 +112,20 @@ class Model:
     weights: list[Array]
     _runner: Runner = field(default_factory=Runner)
 
-    def call(self, function: Callable[..., Any], *arrays: Any, each: tuple = ()) -> Any:
-        """`function(analysis, weights, *arrays, *row)`, stacked for the rows of `each`."""
+    def call(self, function: Callable[..., Any], *arrays: Any, effort: float = 1) -> Any:
+        """`function(analysis, weights, *arrays)`, which takes `effort` times its usual work."""
+        # As a batch of one, the arrays are set apart from the weights, which don't change.
+        stacks = jax.tree.map(lambda x: np.asarray(x)[None], arrays)
         with self.analysis.scope():
-            return self._runner(function, (self.analysis,), (self.weights, *arrays), each)
+            found = self._runner(function, (self.analysis,), (self.weights,), stacks, effort=effort)
+        return jax.tree.map(lambda x: x[0], found)
+
+    def call_each(self, function: Callable[..., Any], spec: Spec, boxes: Box, batch: int) -> Any:
+        """`function(analysis, weights, spec, box)` for each of up to `batch` boxes."""
+        with self.analysis.scope():
+            return self._runner(
+                function, (self.analysis,), (self.weights, spec), (boxes,), batch=batch
+            )
 
 
 def constraints_of(

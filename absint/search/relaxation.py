@@ -6,6 +6,7 @@ import time
 import jax
 import numpy as np
 
+from absint.engine.running.translation import GUESSED_TRIPS
 from absint.numerics.box import Box
 from absint.program.operations import Role
 from absint.search import stack
@@ -60,7 +61,12 @@ class Relaxation:
             some, began = stack.select(tasks, slice(start, start + self.batch)), time.monotonic()
             arrays = self.box, self.problem.spec, self.known, stack.padded(some, self.batch)
             results, self.shared = self.model.call(
-                run_tasks, self.constants, *arrays, np.int32(steps), np.float32(rate)
+                run_tasks,
+                self.constants,
+                *arrays,
+                np.int32(steps),
+                np.float32(rate),
+                effort=max(steps / GUESSED_TRIPS, 1),
             )
             if steps:
                 self.seconds_per_step = (time.monotonic() - began) / steps

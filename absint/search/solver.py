@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from absint.engine import progress
-from absint.engine.running.task import running
 from absint.numerics.box import Box
 from absint.search.attack import Attack, Found
 from absint.search.confirmation import Execution, RealModel
@@ -174,22 +173,15 @@ def attack_only(model: Model, problem: Problem) -> Outcome:
     return Outcome(Answer.UNKNOWN)
 
 
-def prepare(model: Model, problem: Problem, *, compile: bool) -> None:
-    """Trace all that a search may need, by running it on the input 0.
-
-    With `compile`, also compile it as a long search would.
-    """
+def prepare(model: Model, problem: Problem) -> None:
+    """Trace and compile what a search starts with, by running it on the input 0."""
     zero = np.zeros_like(problem.outer.lower)
     clock, model = Clock(math.inf), Model(model.analysis, model.weights)
 
     def work() -> None:
         point = replace(problem, outer=Box(zero, zero), inner=Box(zero, zero), clauses=())
         Attack(model, point, clock).around(zero[None], np.zeros(1, int), 0.0)
-        search = _Search(model, [], clock).splitting(point)
-        search.at_point(zero)
-        if compile:
-            with running("whole"):
-                search.run_one_batch()
+        _Search(model, [], clock).splitting(point).at_point(zero)
 
     try:
         _in_thread(work, clock)

@@ -16,6 +16,7 @@ from jax import Array
 from absint.domains import FPSoundCrown
 from absint.engine.analysis import Analysis, refuse_nan_weights
 from absint.engine.progress import telling
+from absint.engine.running.task import compiling
 from absint.engine.tracing import check_model, model_dtype, trace
 from absint.frontends.vnnlib import read_vnnlib
 from absint.numerics.box import Box
@@ -111,17 +112,18 @@ def verify(
     input_shape: tuple[int, ...] | None = None,
     dtype: Any = None,
     progress: Callable[..., object] | None = None,
+    compile: bool = False,
 ) -> Decision:
     """Find an input that a VNN-LIB query calls unsafe, or prove that no evaluation of `f` has one.
 
     `query` is a path, or comes from `parse_vnnlib`. `timeout` is in seconds, and counts compiling.
-    `input_shape` is by default the query's or the front end's, else flat. `progress` is as for
-    `verify_robustness`, and is called from the search's thread.
+    `input_shape` is by default the query's or the front end's, else flat. `compile` and `progress`
+    are as for `verify_robustness`. The search's thread calls the latter.
 
     `f` itself is run on a point of each region, and on a counterexample. If its outputs contradict
     the bounds, this raises `VetoError`.
     """
-    with telling(progress) as tell:
+    with telling(progress) as tell, compiling(compile):
         decision = decide(f, query, timeout, deployment, input_shape=input_shape, dtype=dtype)
         tell(1)
     return decision
@@ -168,11 +170,11 @@ def decide(
 
 
 def prepare(f: Callable[..., Any], query: Query, deployment: Deployment | str) -> None:
-    """Compile what `verify` may need, without looking into the query's regions."""
+    """Trace and compile what `verify` starts with, without looking into the query's regions."""
     model, problems = _posed(f, query, deployment)
     # Regions with as many constraints share their code.
     for problem in {x.members.shape[1]: x for x in problems}.values():
-        solver.prepare(model, problem, compile=True)
+        solver.prepare(model, problem)
     real, first = _real_model(f, query, model), model.analysis.program.inputs[0]
     real.panel.ask(*(x[None] for x in real.arguments(np.zeros(first.shape, first.dtype))))
 

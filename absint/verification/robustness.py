@@ -15,11 +15,12 @@ from absint.domains import FPSoundCrown
 from absint.domains.default import chosen_domain
 from absint.engine.analysis import Analysis, refuse_nan_weights
 from absint.engine.progress import telling
+from absint.engine.running.task import compiling
 from absint.numerics.box import Box
 from absint.numerics.formats import FLOAT64
 from absint.properties.regions import Example, Examples
 from absint.properties.specification import LogitBounds, bound_logits
-from absint.search.examples import LEAST_MARGIN, search_example
+from absint.search.examples import LEAST_MARGIN, ExampleSearch
 from absint.search.problem import Model
 from absint.search.solver import Answer
 from absint.verification.classifier import predicted_class, trace_classifier
@@ -70,9 +71,8 @@ def verify_robustness(
         "chunk_size": chunk_size,
         "memory_limit": memory_limit,
         "devices": devices,
-        "compile": compile,
     }
-    with telling(progress) as tell:
+    with telling(progress) as tell, compiling(compile):
         for part in reports(
             f, examples, chosen_domain(domain), attack=attack, timeout=timeout, **batching
         ):
@@ -108,6 +108,7 @@ def reports(
     covers = None if domain.covers is None else str(domain.covers)
     own = OwnFunction(f, batch=batches.size // batches.devices)
     panel = Panel.of(analysis, [own, *others])
+    search = ExampleSearch(_model_to_search(analysis, weights, timeout), examples, timeout)
     for rows, (bounds, predicted) in batches.run(weights, start):
         indices, labels = np.arange(rows.start, rows.stop), examples.labels[rows]
         check_examples(panel, examples, indices, bounds, batching.get("devices"))
@@ -130,12 +131,11 @@ def reports(
         if not searches:
             yield report
             continue
-        model = _model_to_search(analysis, weights, timeout)
         for at, row in enumerate(indices.tolist()):
             one = only(report, at)
             if one.status[0] == Status.UNKNOWN:
                 own_bounds = jax.tree.map(itemgetter([at]), bounds)
-                one = _searched(one, model, examples, row, timeout, panel, own_bounds)
+                one = _searched(one, search, row, panel, own_bounds)
             yield one
 
 
@@ -148,21 +148,19 @@ def _model_to_search(analysis: Analysis, weights: list[Any], timeout: float | No
 
 def _searched(
     one: RobustnessReport,
-    model: Model,
-    examples: Examples,
+    search: ExampleSearch,
     row: int,
-    timeout: float | None,
     panel: Panel,
     bounds: LogitBounds,
 ) -> RobustnessReport:
     """The report on one unknown example, after a search."""
-    outcome, rows = search_example(model, examples, row, timeout), np.array([row])
+    outcome, rows = search.outcome(row), np.array([row])
     # The search also stops at a tie, which the label may win.
     if (found := outcome.counterexample) and found.output.argmax() != one.labels[0]:
         check_points(panel, found.input[None], rows, bounds)
         one.status[0], one.counterexamples[0] = Status.FALSIFIED, found.input
     elif outcome.answer == Answer.UNSAT:
-        check_examples(panel, examples, rows, _with_proof(bounds))
+        check_examples(panel, search.examples, rows, _with_proof(bounds))
         one.status[0], one.margin[0] = Status.VERIFIED, LEAST_MARGIN
         one = replace(one, searched=frozenset([0]))
     return replace(one, asked=(panel.names,), not_asked=dict(panel.not_asked))

@@ -3,8 +3,10 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from absint import verify
+from absint import verify, verify_robustness
+from absint.engine.running.task import runs_whole
 from absint.frontends import parse_vnnlib
+from absint.search import solver
 
 QUERY = "(declare-const X_0 Real)(declare-const Y_0 Real)(assert (<= 0 X_0 1))(assert (>= Y_0 3))"
 
@@ -24,3 +26,17 @@ def test_a_search_that_is_held_up_holds_up_no_other():
         finally:
             released.set()
         assert held.result().answer == "unsat"
+
+
+def test_an_example_that_runs_out_of_time_in_steps_is_searched_again_compiled(monkeypatch):
+    ways = []
+
+    def solve(model, problems, clock):
+        ways.append(runs_whole())
+        return solver.Outcome(solver.Answer.TIMEOUT)
+
+    monkeypatch.setattr(solver, "solve", solve)
+    monkeypatch.setattr(solver, "prepare", lambda *_: None)
+    report = verify_robustness(lambda x: x, [[1.0, 0.9]] * 2, [0, 0], eps=1, timeout=1)
+    assert ways == [False] * (not runs_whole()) + [True, True]
+    assert not report.verified.any()

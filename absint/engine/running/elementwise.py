@@ -99,6 +99,10 @@ def _select(condition: np.ndarray, otherwise: np.ndarray, then: np.ndarray) -> n
         taken, other = (then, otherwise) if count else (otherwise, then)
         if taken.shape == condition.shape and (other.size == 1 or other.shape == taken.shape):
             return taken
+    if min(count, condition.size - count) > 1024 and then.itemsize in (4, 8):
+        # `np.where` branches on each element, and the processor can't predict a mixed condition.
+        a, b = (x.view(f"uint{8 * x.itemsize}") for x in (then, otherwise))
+        return ((a ^ b) * condition ^ b).view(then.dtype)
     return np.where(condition, then, otherwise)
 
 

@@ -23,7 +23,14 @@ class Job:
     def __init__(self, compiled: Mapping[Routine, int]) -> None:
         self.compiled = compiled
         self._executables: dict[Routine, Callable[..., Any]] = {}
+        self._operands: dict[int, tuple[Any, np.ndarray]] = {}
         self._latest: dict[Routine, tuple[Sequence[Any], list[Any]]] = {}
+
+    def shared_operand(self, position: int, x: Any, dtype: np.dtype) -> np.ndarray:
+        """The same object for as long as `x` is, so that what depends on it is computed once."""
+        if position not in self._operands or self._operands[position][0] is not x:
+            self._operands[position] = x, np.asarray(x, dtype)[None]
+        return self._operands[position][1]
 
     def run(self, routine: Routine, *operands: np.ndarray) -> Arrays:
         """Each array has a first axis for the examples, of size 1 if they share the array."""

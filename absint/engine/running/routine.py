@@ -62,7 +62,7 @@ class Routine:
     block: int = 1
     """How many examples run together."""
     size: int = 1
-    """How many operations XLA would have to compile, those of other routines included."""
+    """The work of compiling it and the routines that it calls, in elementwise operations."""
 
     @cached_property
     def height(self) -> int:

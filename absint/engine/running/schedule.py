@@ -7,16 +7,17 @@ from absint.engine.running.routine import Routine, Section
 
 # Rough times in seconds, on one core. Only their ratios matter.
 NUMPY_CALL = 1.5e-6
-NUMPY_ELEMENT = 0.3e-9
+NUMPY_ELEMENT = 0.5e-9
 """What storing an element costs, which XLA saves by fusing operations."""
 NUMPY_MULTIPLICATION = 0.01e-9
 """What a term of a matrix product costs more with one thread than with XLA's."""
 XLA_CALL = 50e-6
+LEFT_IN_A_STEP = 0.4
+"""The share of those times that remains in a compiled step, which can't fuse with the next."""
 COMPILATION = 0.1
-COMPILED_OPERATION = 3e-3
+COMPILED_OPERATION = 1.5e-3
 
-XLA_ONLY_BLOCK = 32
-"""What NumPy can't run is compiled for this many examples, so that all batches share the code."""
+FIXED_WIDTH = 32
 
 
 @dataclass
@@ -31,27 +32,47 @@ class _Use:
 
 
 def compiled_routines(
-    root: Routine, batch: int, calls: int, every: bool = False
+    root: Routine, batch: int, calls: int, *, every: bool = False, any_batch: bool = False
 ) -> dict[Routine, int]:
     """The routines whose compilation saves more time than it takes, or `every` one but `root`.
 
     `root` is called `calls` times, on `batch` examples. Each routine that is returned comes with
-    the number of examples to compile it for.
+    the number of examples to compile it for. With `any_batch`, that doesn't depend on `batch` for
+    what NumPy can't run, so that another batch size compiles nothing.
     """
     uses, seconds, chosen = _uses(root, batch, calls), dict[Routine, float](), {}
     for routine in sorted(uses, key=lambda x: x.height):
         use = uses[routine]
-        # What its calls take, given the choices for the routines that it calls.
-        spent = _seconds(routine.shared, use.calls, use.calls, seconds)
-        spent += _seconds(routine.each, use.blocks, use.examples, seconds)
-        compiled = use.blocks * XLA_CALL
-        pays = spent > compiled + COMPILATION + routine.size * COMPILED_OPERATION
-        if routine.needs_xla:
-            chosen[routine] = min(routine.block, XLA_ONLY_BLOCK) if any(routine.batched) else 1
-        elif routine is not root if every else pays:
-            chosen[routine] = min(routine.block, 1 << (use.batch - 1).bit_length())
+        spent = _saving(routine, use, seconds)
+        compiled = use.blocks * XLA_CALL + (0 if routine is root else LEFT_IN_A_STEP * spent)
+        if routine is root and calls:
+            spent += sum(map(_compiling_seconds, _outermost(root, chosen)))
+        pays = spent > compiled + _compiling_seconds(routine)
+        width = min(routine.block, 1 << (use.batch - 1).bit_length())
+        if routine.needs_xla and any_batch and any(routine.batched):
+            chosen[routine] = min(routine.block, FIXED_WIDTH)
+        elif routine.needs_xla or (routine is not root if every else pays):
+            chosen[routine] = width
         seconds[routine] = (compiled if routine in chosen else spent) / max(use.examples, 1)
     return _outermost(root, chosen)
+
+
+def outruns_numpy(root: Routine, batch: int, calls: int) -> bool:
+    """Whether compiling `root` takes less time than it saves over compiling nothing."""
+    seconds: dict[Routine, float] = {}
+    for routine, use in sorted(_uses(root, batch, calls).items(), key=lambda x: x[0].height):
+        seconds[routine] = _saving(routine, use, seconds) / max(use.examples, 1)
+    return seconds[root] * batch * calls > _compiling_seconds(root)
+
+
+def _saving(routine: Routine, use: _Use, seconds: dict[Routine, float]) -> float:
+    """The time of all its calls that XLA could save, given that of each routine that it calls."""
+    shared = _seconds(routine.shared, use.calls, use.calls, seconds)
+    return shared + _seconds(routine.each, use.blocks, use.examples, seconds)
+
+
+def _compiling_seconds(routine: Routine) -> float:
+    return COMPILATION + routine.size * COMPILED_OPERATION
 
 
 def _outermost(root: Routine, chosen: dict[Routine, int]) -> dict[Routine, int]:
@@ -99,7 +120,7 @@ def _seconds(
     examples: float,
     seconds: dict[Routine, float],
 ) -> float:
-    """The time that XLA could save. `seconds` has that of each other routine, for one example."""
+    """`seconds` has the time of each other routine, for one example."""
     work = section.elements * NUMPY_ELEMENT + section.multiplications * NUMPY_MULTIPLICATION
     own = runs * len(section.instructions) * NUMPY_CALL + examples * work
     return own + sum(n * examples * seconds[x] for x, n in section.calls.items())

@@ -1,9 +1,9 @@
 """Trace a function once, for one example, and run it on any number of examples."""
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from absint.engine.cache import ANALYSES, require_hashable
 from absint.engine.running.job import Job
 from absint.engine.running.process import COLLECTOR_PAUSED, ONE_BLAS_THREAD
 from absint.engine.running.routine import Routine
-from absint.engine.running.schedule import compiled_routines
+from absint.engine.running.schedule import compiled_routines, outruns_numpy
 from absint.engine.running.translation import XLA_ONLY, for_xla, translate
 
 Way = Literal["by size", "numpy", "steps", "whole"]
@@ -32,6 +32,13 @@ def running(way: Way) -> Iterator[None]:
         yield
     finally:
         _WAY.reset(token)
+
+
+def compiling(compile: bool) -> AbstractContextManager[None]:
+    """What a user's keyword `compile` asks for."""
+    if not isinstance(compile, bool | np.bool_):
+        raise TypeError(f"`compile` must be True or False, not {compile!r}.")
+    return running("whole") if compile else nullcontext()
 
 
 def current_way() -> Way:
@@ -60,7 +67,6 @@ class Task:
     routine: Routine
     structure: Any
     """Of the result."""
-    _schedules: dict[Hashable, dict[Routine, int]] = field(default_factory=dict)
 
     @staticmethod
     def of(
@@ -78,27 +84,29 @@ class Task:
         key = function, static, structure, types, batched, jax.enable_x64.value
         return ANALYSES.get(key, partial(_trace, partial(function, *static), *key[2:5]))
 
-    def compiled(self, batch: int, calls: int) -> dict[Routine, int]:
+    def compiled(self, batch: int, calls: int, *, any_batch: bool = False) -> dict[Routine, int]:
         """The routines to compile for that many calls, each on `batch` examples."""
-        way = "whole" if runs_whole() else _WAY.get()
-        if (way, batch, calls) not in self._schedules:
-            if way == "whole":
-                width = 1 << (batch - 1).bit_length()
-                on_cpu = jax.default_backend() == "cpu"
-                chosen = {self.routine: min(width, self.routine.block) if on_cpu else width}
-            else:
-                expected = 0 if way == "numpy" else calls
-                chosen = compiled_routines(self.routine, batch, expected, every=way == "steps")
-            self._schedules.clear()
-            self._schedules[way, batch, calls] = chosen
-        return self._schedules[way, batch, calls]
+        if runs_whole():
+            width = 1 << (batch - 1).bit_length()
+            on_cpu = jax.default_backend() == "cpu"
+            return {self.routine: min(width, self.routine.block) if on_cpu else width}
+        way = _WAY.get()
+        expected = 0 if way == "numpy" else calls
+        return compiled_routines(
+            self.routine, batch, expected, every=way == "steps", any_batch=any_batch
+        )
 
     def run(self, job: Job, shared: tuple, stacks: tuple = ()) -> Any:
-        """The result as NumPy arrays. With `stacks`, each has a first axis for the examples."""
+        """The result as NumPy arrays. With `stacks`, each has a first axis for the examples.
+
+        An array in `shared` must not be written to while the job lives.
+        """
         leaves, routine = jax.tree.leaves((*shared, *stacks)), self.routine
         operands = [
-            np.asarray(x, aval.dtype) if own else np.asarray(x, aval.dtype)[None]
-            for x, aval, own in zip(leaves, routine.jaxpr.in_avals, routine.batched, strict=True)
+            np.asarray(x, aval.dtype) if own else job.shared_operand(at, x, aval.dtype)
+            for at, (x, aval, own) in enumerate(
+                zip(leaves, routine.jaxpr.in_avals, routine.batched, strict=True)
+            )
         ]
         with np.errstate(all="ignore"), ONE_BLAS_THREAD:
             results = job.run(routine, *operands)
@@ -139,18 +147,31 @@ class Runner:
     """Runs the tasks of one call of absint, and compiles more of each the more often it runs."""
 
     def __init__(self) -> None:
-        self._jobs: dict[Task, tuple[Job, int, int]] = {}
-        """With the calls so far, and the most examples in one."""
+        self._jobs: dict[Task, tuple[Job, int, float]] = {}
+        """Each with the number of calls that it was planned for, and the number so far."""
 
     def __call__(
-        self, function: Callable[..., Any], static: tuple, shared: tuple, stacks: tuple = ()
+        self,
+        function: Callable[..., Any],
+        static: tuple,
+        shared: tuple,
+        stacks: tuple = (),
+        *,
+        batch: int | None = None,
+        effort: float = 1,
     ) -> Any:
+        """See `Task.of`. A usual call has `batch` examples, and this one is `effort` of those."""
         task = Task.of(function, static, shared, stacks)
-        job, calls, batch = self._jobs.get(task, (None, 0, 0))
+        job, planned, calls = self._jobs.get(task, (None, 0, 0))
         count = len(jax.tree.leaves(stacks)[0]) if stacks else 1
-        calls += 1
-        if job is None or count > batch or calls.bit_count() == 1:
-            # A task that has run so often is expected to run as often again.
-            job = Job(task.compiled(batch := max(batch, count), calls))
-        self._jobs[task] = job, calls, batch
+        calls += effort * count / (batch or count)
+        if job is None or calls >= 2 * planned:
+            planned = max(int(calls), 1)
+            # Most searches end at once. One that hasn't is likely to go on for far longer.
+            is_long = _WAY.get() == "by size" and outruns_numpy(
+                task.routine, batch or count, 4 * (planned - 1)
+            )
+            with compiling(is_long):
+                job = Job(task.compiled(batch or count, planned))
+        self._jobs[task] = job, planned, calls
         return task.run(job, shared, stacks)

@@ -27,8 +27,11 @@ CALLS = {
 """Primitives that only call a jaxpr, and the parameter that holds it."""
 IDENTITIES = ("copy", "materialise", "optimization_barrier", "stop_gradient")
 """NumPy computes each array once anyway."""
-VIEWS = ("reshape", "squeeze", "slice", "transpose", "rev")
+VIEWS = ("reshape", "squeeze", "slice", "rev")
+"""A transposition is a view too, but what reads it makes a copy."""
 PRODUCTS = ("dot_general", "conv_general_dilated")
+SLOW_TO_COMPILE = {"pad": 20, "transpose": 5, "dot_general": 5, "conv_general_dilated": 20}
+"""As a number of elementwise operations."""
 
 XLA_ONLY = "compiled_by_xla"
 """A jitted function of this name is never run by NumPy."""
@@ -263,6 +266,7 @@ class _Translator:
             batched = any(x.batched for x in operands)
             return self._emit_several(kernel, tuple(x.slot for x in operands), avals, batched)
         result = self._emit(kernel, operands, avals[0].shape, avals[0].dtype)
+        self.size += SLOW_TO_COMPILE.get(name, 0)
         if name in PRODUCTS:
             self.sections[result.batched].multiplications += _multiplications(equation)
         read = [] if name in VIEWS + PRODUCTS else [math.prod(x.shape) for x in operands]

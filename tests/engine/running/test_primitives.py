@@ -118,7 +118,7 @@ def test_what_numpy_would_do_otherwise_is_left_to_xla(name):
     assert_like_xla(function, integers(*shapes), by_numpy=False)
 
 
-@pytest.mark.parametrize("repeats", [1, 40], ids=["short", "long"])
+@pytest.mark.parametrize("repeats", [1, 200], ids=["short", "long"])
 def test_special_values_are_xlas(repeats):
     values = np.float32([np.nan, np.inf, -np.inf, 0, 1, -2.5, 3e38])
     x, y = (np.tile(each.ravel(), (COUNT, repeats)) for each in np.meshgrid(values, values))
