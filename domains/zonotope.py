@@ -60,14 +60,16 @@ class Zonotope(Domain[Vertex]):
         return value.box
 
     def affine(self, terms: Terms[Vertex], offset: Array | None) -> Vertex:
-        result = graph.combine(terms, offset, self.arithmetic)
-        return self.tightened(result) if result.looseness > LONGEST_LOOSE_PATH else result
+        return self._not_too_loose(graph.combine(terms, offset, self.arithmetic))
 
     def add_error(self, value: Vertex, radius: Array) -> Vertex:
         return graph.disturb(value, radius)
 
     def move(self, movement: Movement, operands: Sequence[Vertex | Known]) -> Vertex:
-        return graph.move(movement, operands, self.arithmetic)
+        return self._not_too_loose(graph.move(movement, operands, self.arithmetic))
+
+    def _not_too_loose(self, value: Vertex) -> Vertex:
+        return self.tightened(value) if value.looseness > LONGEST_LOOSE_PATH else value
 
     def refine(self, value: Vertex, box: Box) -> Vertex:
         return graph.restrict(value, box)

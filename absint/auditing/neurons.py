@@ -15,6 +15,7 @@ from jax import Array, lax
 from absint.engine.cache import cached_jit
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import format_of, is_float
+from absint.program.nested import Loop
 from absint.program.operations import Add, Bilinear, Move, Operation, Sum, Variable
 from absint.program.program import Program, execute
 
@@ -52,7 +53,7 @@ def _joined(program: Program) -> set[Variable]:
     for operation in reversed(program.operations):
         for variable in operation.outputs:
             uses = consumers[variable]
-            if len(uses) == 1 and variable not in program.outputs:
+            if len(uses) == len(operation.outputs) == 1 and variable not in program.outputs:
                 kind = uses[0].kind
                 passes = isinstance(kind, Add) or (isinstance(kind, Move) and kind.is_reshape)
                 if passes and (_is_sum(uses[0]) or uses[0].output in joined):
@@ -105,6 +106,9 @@ def _shifted(program: Program, inputs: Sequence[Array], shifts: dict[Variable, A
     """The flat output, with `shifts` added to some values."""
 
     def step(operation: Operation, *operands: Array) -> Sequence[Array]:
+        if isinstance(operation.kind, Loop) and operation.kind.condition is not None:
+            # JAX can't transpose a `while`, and two of the criteria need no gradient.
+            operands = lax.stop_gradient(operands)
         pairs = zip(execute(operation, *operands), operation.outputs, strict=True)
         return [(x + shifts[v]).astype(v.dtype) if v in shifts else x for x, v in pairs]
 

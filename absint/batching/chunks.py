@@ -35,7 +35,7 @@ class Stepped:
     needed_bytes: int
 
     def placed(self, weights: list[Any]) -> list[Any]:
-        return list(map(np.asarray, weights))
+        return weights
 
     def __call__(self, weights: list[Any], chunk: Example) -> Any:
         return self.task.run(self.job, (weights,), (chunk,))

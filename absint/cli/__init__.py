@@ -10,6 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -43,9 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments.started -= time.process_time()
     _choose_cache(arguments)
     code = _run(arguments)
-    if is_busy():
-        # Python would wait for a compilation that nobody needs any more.
-        sys.stdout.flush()
+    if is_busy() or code == ExitCode.INTERRUPTED:
+        # Python would wait for a compilation that nobody needs any more, or crash under it.
+        with suppress(OSError):
+            sys.stdout.flush()
         os._exit(code)
     return code
 
@@ -55,8 +57,8 @@ def _choose_cache(arguments: argparse.Namespace) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
     elif folder := os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         drop_broken(Path(folder))
-    else:
-        jax.config.update("jax_compilation_cache_dir", cache_folder())
+    elif os.access(folder := cache_folder(), os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

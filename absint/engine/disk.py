@@ -23,6 +23,8 @@ def cache_folder() -> str:
         jax.config.update("jax_compilation_cache_dir", absint.cache_folder())
     """
     folder = Path(user_cache_dir("absint", appauthor=False))
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
     drop_oldest(folder)
     drop_broken(folder)
     return str(folder)

@@ -74,7 +74,7 @@ class Interpreter:
             inner = Interpreter(self.domain, self.working_dtype)
             values = list(map(inner._unpack, inputs))
             for at in invariant:
-                values[at] = self._merge(values[at], operands[at])
+                values[at] = self.merge(values[at], operands[at])
             results = inner.run(program, values)
             like = (*carried, *program.outputs[loop.carried :])
             packed = map(inner._pack, results, like if program is loop.body else program.outputs)
@@ -84,14 +84,15 @@ class Interpreter:
         results, self.undefined = iterate(loop, run, packed, self.undefined)
         values = list(map(self._unpack, results))
         for at in loop.unchanged:
-            values[at] = self._merge(values[at], operands[loop.fixed + at])
+            values[at] = self.merge(values[at], operands[loop.fixed + at])
         return values
 
     def as_varying(self, value: Any) -> Any:
         """A constant, as a value that may stand where one that depends on the box does."""
-        return self._merge(self.domain.from_box(self._boxed(value)), value)
+        return self.merge(self.domain.from_box(self._boxed(value)), value)
 
-    def _merge(self, value: Any, earlier: Any) -> Any:
+    def merge(self, value: Any, earlier: Any) -> Any:
+        """`value`, which a compiler may find to be the `earlier` one from before a loop."""
         if isinstance(value, Known) or isinstance(earlier, Known):
             return value
         return self.domain.merge_with(value, earlier)

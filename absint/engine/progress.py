@@ -29,7 +29,7 @@ def listening(listener: Listener) -> Iterator[None]:
 def telling(progress: Callable[..., object] | None) -> Iterator[Callable[[int], None]]:
     """Serve a user's `progress`. Yields the function to call with a number of finished examples.
 
-    Only a `progress` that has a parameter `status` hears of anything else.
+    Only a `progress` that has a further parameter `status` hears of anything else.
     """
     if progress is not None and not callable(progress):
         raise TypeError(f"`progress` must be a function, not {progress!r}.")
@@ -47,9 +47,10 @@ def telling(progress: Callable[..., object] | None) -> Iterator[Callable[[int], 
 
 def _has_status(function: Callable[..., object]) -> bool:
     try:
-        return "status" in inspect.signature(function).parameters
+        names = list(inspect.signature(function).parameters)
     except ValueError:  # Some built-in functions have no signature.
         return False
+    return "status" in names[1:]
 
 
 def report(status: str) -> None:

@@ -26,6 +26,8 @@ class Interpreter(Protocol):
 
     def as_varying(self, value: Any) -> Any: ...
 
+    def merge(self, value: Any, earlier: Any) -> Any: ...
+
 
 def can_follow(operation: Operation) -> bool:
     loop = operation.kind
@@ -64,13 +66,12 @@ class Trips:
         scanned = list(zip(operands, body.inputs, strict=True))[first_scanned:]
 
         def stored(state: Sequence[Any]) -> list[Any]:
+            domain = self.interpreter.domain
+            values = [x if isinstance(x, Known) else domain.stored(x) for x in state]
             # A compiler moves what doesn't change out of the loop, where it meets other code.
-            return [
-                x
-                if at in loop.unchanged or isinstance(x, Known)
-                else self.interpreter.domain.stored(x)
-                for at, x in enumerate(state)
-            ]
+            for at in loop.unchanged:
+                values[at] = self.interpreter.merge(values[at], operands[loop.fixed + at])
+            return values
 
         state, emitted = stored(operands[loop.fixed : first_scanned]), []
         order = -1 if loop.reverse else 1

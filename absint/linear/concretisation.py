@@ -22,6 +22,8 @@ from absint.relaxations.function import unbounded_where
 
 SLICES = 4
 """An array that is cut in up to this many parts, as an LSTM's gates are, is bounded in one pass."""
+MOST_MOVES = 100
+"""Copies are followed by recursion, which Python limits."""
 ROWS_AT_ONCE = 32
 """Where only some rows are wanted. More would pad the last batch, and fewer slow the products."""
 SMALL_PASS = 2**17
@@ -54,7 +56,7 @@ def tighten(
     key = tighten, domain.workspace, domain.skip_inactive, slope_steps, least_depth, skips
     if key not in vertex.memo:
         loose = sum(x.centre.size for _, x in vertex.parents if not x.tight)
-        if vertex.copies and loose <= SLICES * vertex.centre.size:
+        if vertex.copies and loose <= SLICES * vertex.centre.size and vertex.looseness < MOST_MOVES:
             movement, operands = vertex.copies
             each = partial(tighten, domain=domain, slope_steps=slope_steps, is_result=is_result)
             box = movement.image([(each(x) if isinstance(x, Vertex) else x).box for x in operands])

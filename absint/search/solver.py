@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from absint.engine import progress
+from absint.engine.running.process import one_blas_thread
 from absint.numerics.box import Box
 from absint.search.attack import Attack, Found
 from absint.search.confirmation import Execution, RealModel
@@ -208,8 +209,10 @@ def _in_thread(work: Callable[[], T], clock: Clock) -> T:
         ):
             return work()
 
-    thread = ThreadPoolExecutor(1, "absint")
-    _RUNNING.add(future := thread.submit(contextvars.copy_context().run, run))
-    future.add_done_callback(_RUNNING.discard)
-    thread.shutdown(wait=False)
-    return future.result(max(clock.left, 0) if clock.left < 1e9 else None)
+    # Set here, the limit ends when the caller stops waiting, even if the search hasn't ended.
+    with one_blas_thread():
+        thread = ThreadPoolExecutor(1, "absint")
+        _RUNNING.add(future := thread.submit(contextvars.copy_context().run, run))
+        future.add_done_callback(_RUNNING.discard)
+        thread.shutdown(wait=False)
+        return future.result(max(clock.left, 0) if clock.left < 1e9 else None)

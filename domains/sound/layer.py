@@ -121,6 +121,8 @@ class FPSound(Domain[Tracked]):
         return Tracked(self.rules.absorb(value.ideal, deployed), exact)
 
     def merge_with(self, value: Tracked, earlier: Tracked) -> Tracked:
+        # Each consumer may evaluate `earlier` anew, and two results are twice its error apart.
+        value = value.with_slack(2 * self.rules.close(earlier).error)
         hidden = earlier.open_sum
         if hidden is not None:
             hidden = covering(self.rules.close(value), [hidden], hidden.counts.format)

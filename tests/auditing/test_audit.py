@@ -3,6 +3,8 @@
 import json
 from dataclasses import replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -68,3 +70,19 @@ def test_a_model_without_sums_is_audited():
     report = audit(identity, np.float32([[1, 2], [3, 3]]))
     assert report.stable.tolist() == [True, False]
     assert (report.finding, report.suspects, report.layers) == (Finding.SUSPICIOUS, (), ())
+
+
+def two_results(x):
+    last, rows = jax.lax.scan(lambda h, _: (jnp.tanh(h), h[0]), x, length=300)
+    return last + rows[:2]
+
+
+def after_a_while(x):
+    state = 0, np.float32([[1, 2], [0, 1]]) @ x
+    return jax.lax.while_loop(lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] * 0.5), state)[1]
+
+
+@pytest.mark.parametrize("model", [two_results, after_a_while])
+def test_a_model_with_a_loop_can_be_audited(model, monkeypatch):
+    monkeypatch.setattr("absint.engine.trips.MOST_FOLLOWED_OPERATIONS", 0)
+    assert audit(model, np.float32([[3, 1]])).stable.all()

@@ -40,7 +40,6 @@ def test_a_truncated_entry_is_written_anew(folder):
 
 
 def test_the_oldest_entries_go_when_the_folder_is_full(folder, monkeypatch):
-    folder.mkdir()
     entry = zlib.compress(b"code")
     for age, name in enumerate(["new-cache", "middle-cache", "old-cache", "notes.txt"]):
         (folder / name).write_bytes(entry)

@@ -8,6 +8,7 @@ from jax import lax
 
 from absint import Box, bounds, verify
 from absint.domains import FPSoundCrown, FPSoundInterval, FPSoundZonotope, Product, Zonotope
+from absint.engine.running.task import running
 from absint.frontends import parse_vnnlib
 from absint.linear import concretisation
 from tests.oracles.floats import assert_contains, points_in
@@ -121,3 +122,44 @@ def test_a_search_follows_a_loop_with_computed_constants(no_loop_is_written_out)
     names = "".join(f"(declare-const X_{at} Real)(assert (<= 0 X_{at} 1))" for at in range(17))
     query = parse_vnnlib(names + "(declare-const Y_0 Real)(assert (>= Y_0 0.01))")
     assert verify(f, query).answer == "unsat"
+
+
+@pytest.mark.parametrize("domain", [Zonotope(), FPSoundZonotope()], ids=lambda x: x.name)
+def test_a_long_delay_line_needs_no_deep_recursion(domain):
+    def f(x):
+        def shift(line, new):
+            return jnp.concatenate([line[1:], new[None]]), None
+
+        return lax.scan(shift, TURN @ jnp.tanh(TURN @ x), np.arange(200, dtype=np.float32))[0]
+
+    out = bounds(f, BOX, domain=domain)
+    np.testing.assert_allclose([out.lower, out.upper], [[198, 199]] * 2, 1e-5)
+
+
+def test_the_factors_of_different_trips_are_not_regrouped():
+    def f(x):
+        return lax.scan(lambda y, u: (y * u, None), x, np.float32([2, 0.5] * 140))[0]
+
+    out = bounds(f, BOX)
+    assert not out.maybe_nan and (out.width < 3e-3).all()
+    assert_sound(f, BOX, out)
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["followed", "on boxes"])
+def test_two_consumers_of_what_leaves_a_loop_may_round_it_differently(
+    compiled, no_loop_is_written_out
+):
+    """Once the loop is gone, one consumer may read the product rounded, and the other unrounded."""
+
+    def f(x, w):
+        def trip(total, _):
+            return total + (jnp.stack([narrow, -narrow]).astype("float32").sum()), None
+
+        narrow = w * w
+        return lax.scan(trip, x, length=2)[0]
+
+    w = jnp.asarray(1 + 2**-4 + 2**-7, "bfloat16")
+    lost = abs(float(w) ** 2 - float(w * w))
+    with running("whole" if compiled else "numpy"):
+        out = bounds(f, Box(np.float32(0), np.float32(0)), w)
+    assert out.lower <= -2 * lost < 0 < 2 * lost <= out.upper < 1

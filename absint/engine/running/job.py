@@ -26,10 +26,12 @@ class Job:
         self._operands: dict[int, tuple[Any, np.ndarray]] = {}
         self._latest: dict[Routine, tuple[Sequence[Any], list[Any]]] = {}
 
-    def shared_operand(self, position: int, x: Any, dtype: np.dtype) -> np.ndarray:
+    def shared_operand(self, position: int, x: Any, dtype: Any) -> np.ndarray:
         """The same object for as long as `x` is, so that what depends on it is computed once."""
         if position not in self._operands or self._operands[position][0] is not x:
-            self._operands[position] = x, np.asarray(x, dtype)[None]
+            # A random key has no NumPy type, and only compiled code reads it.
+            array = np.asarray(x, dtype) if isinstance(dtype, np.dtype) else x
+            self._operands[position] = x, array[None]
         return self._operands[position][1]
 
     def run(self, routine: Routine, *operands: np.ndarray) -> Arrays:

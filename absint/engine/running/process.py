@@ -1,38 +1,22 @@
-"""Settings of the whole process that absint changes while it works, and then restores."""
+"""Settings of the whole process that absint changes while it works, and then restores.
+
+Only a thread that finds a setting unchanged changes it, so no thread restores another's change.
+"""
 
 import gc
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
 
-class _SharedSetting:
-    """In force from when the first thread enters until the last one leaves."""
-
-    def __init__(self, setting: Callable[[], AbstractContextManager]) -> None:
-        self._setting, self._restore = setting, ExitStack()
-        self._lock, self._users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if self._users == 0:
-                self._restore.enter_context(self._setting())
-            self._users += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._restore.close()
-
-
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
+    """A trace makes many objects and little garbage. Collecting would take a third of its time."""
     was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled:
+        gc.disable()
     try:
         yield
     finally:
@@ -40,10 +24,12 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-COLLECTOR_PAUSED = _SharedSetting(_collector_paused)
-"""A trace makes millions of objects and little garbage. Collecting takes a third of its time."""
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
-_libraries = cache(ThreadpoolController)
 
-ONE_BLAS_THREAD = _SharedSetting(lambda: _libraries().limit(limits=1, user_api="blas"))
-"""Idle BLAS threads spin, which slows XLA's. A product's rounding could depend on them too."""
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Idle BLAS threads spin, which slows XLA's and wastes a core."""
+    is_parallel = any(library.num_threads > 1 for library in _blas().lib_controllers)
+    return _blas().limit(limits=1) if is_parallel else nullcontext()

@@ -40,7 +40,8 @@ def compiled_routines(
     the number of examples to compile it for. With `any_batch`, that doesn't depend on `batch` for
     what NumPy can't run, so that another batch size compiles nothing.
     """
-    uses, seconds, chosen = _uses(root, batch, calls), dict[Routine, float](), {}
+    uses = _uses(root, batch, calls)
+    seconds, chosen = dict[Routine, float](), dict[Routine, int]()
     for routine in sorted(uses, key=lambda x: x.height):
         use = uses[routine]
         spent = _saving(routine, use, seconds)

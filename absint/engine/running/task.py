@@ -13,7 +13,7 @@ from jax.extend.core import jaxprs_in_params
 
 from absint.engine.cache import ANALYSES, require_hashable
 from absint.engine.running.job import Job
-from absint.engine.running.process import COLLECTOR_PAUSED, ONE_BLAS_THREAD
+from absint.engine.running.process import collector_paused, one_blas_thread
 from absint.engine.running.routine import Routine
 from absint.engine.running.schedule import compiled_routines, outruns_numpy
 from absint.engine.running.translation import XLA_ONLY, for_xla, translate
@@ -108,7 +108,7 @@ class Task:
                 zip(leaves, routine.jaxpr.in_avals, routine.batched, strict=True)
             )
         ]
-        with np.errstate(all="ignore"), ONE_BLAS_THREAD:
+        with np.errstate(all="ignore"), one_blas_thread():
             results = job.run(routine, *operands)
         # The copies can be written to, and keep no larger array alive.
         return self.structure.unflatten(np.array(x if stacks else x[0]) for x in results)
@@ -120,7 +120,7 @@ def _dtype(x: Any) -> Any:
 
 def _trace(function: Callable[..., Any], structure: Any, types: tuple, batched: tuple) -> Task:
     arguments = structure.unflatten(jax.ShapeDtypeStruct(*each) for each in types)
-    with COLLECTOR_PAUSED:
+    with collector_paused():
         jaxpr, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
         make = translate if _suits_numpy(jaxpr.jaxpr, set()) else for_xla
         routine = make(jaxpr, batched)

@@ -32,6 +32,11 @@ VIEWS = ("reshape", "squeeze", "slice", "rev")
 PRODUCTS = ("dot_general", "conv_general_dilated")
 SLOW_TO_COMPILE = {"pad": 20, "transpose": 5, "dot_general": 5, "conv_general_dilated": 20}
 """As a number of elementwise operations."""
+PLAIN_TYPES = {
+    *map(np.dtype, ("bool", "float16", jax.numpy.bfloat16, "float32", "float64")),
+    *(np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)),
+}
+"""With any other, such as int4, NumPy may not do what XLA does."""
 
 XLA_ONLY = "compiled_by_xla"
 """A jitted function of this name is never run by NumPy."""
@@ -257,10 +262,11 @@ class _Translator:
             sizes = dict(zip(axes, operands[0].shape, strict=True))
             shape = tuple(sizes.get(axis, 1) for axis in range(avals[0].ndim))
             return [self._reshaped(operands[0], shape)]
-        if name not in CALLS and (kernel := elementwise_kernel(equation)):
+        is_plain = name not in CALLS and all(x.dtype in PLAIN_TYPES for x in (*operands, *avals))
+        if is_plain and (kernel := elementwise_kernel(equation)):
             return [self._elementwise(name, kernel, operands, avals[0])]
         operands = list(map(self._full, operands, (x.aval for x in equation.invars)))
-        if name in CALLS or not (kernel := structural_kernel(equation)):
+        if not (is_plain and (kernel := structural_kernel(equation))):
             return self._call(equation, operands, avals)
         if equation.primitive.multiple_results:
             batched = any(x.batched for x in operands)

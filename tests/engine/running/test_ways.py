@@ -1,6 +1,7 @@
 """Every way of running is sound and repeatable, and work is shared between layers and calls."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -130,3 +131,32 @@ def test_the_process_is_left_as_it_was():
     before = gc.isenabled(), [x["num_threads"] for x in threadpool_info()]
     margins(network(2), domain=FPSoundInterval())
     assert (gc.isenabled(), [x["num_threads"] for x in threadpool_info()]) == before
+
+
+def test_threads_leave_the_process_as_it_was():
+    before = gc.isenabled(), [x["num_threads"] for x in threadpool_info()]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda depth: margins(network(depth)), [2, 3, 4, 5] * 2))
+    assert (
+        gc.isenabled(),
+        [x["num_threads"] for x in threadpool_info()][: len(before[1])],
+    ) == before
+
+
+def test_a_cast_to_four_bits_saturates_as_in_xla():
+    w = np.float32([1, -30, 9, 100])
+    out = bounds(
+        lambda x, w: x * w.astype(jnp.int4).astype("float32"), Box(w * 0 + 1, w * 0 + 1), w
+    )
+    np.testing.assert_allclose([out.lower, out.upper], [[1, -8, 7, 7]] * 2, 1e-5)
+
+
+def test_a_random_key_may_be_an_argument_or_captured():
+    key, box = jax.random.key(0), Box(np.float32([1, 2]), np.float32([1, 2]))
+
+    def f(x, key=key):
+        return x + (jax.random.key_data(key) % 7 + np.uint32([3, 0])).astype("float32")
+
+    for out in (bounds(f, box, domain=Interval()), bounds(f, box, key, domain=Interval())):
+        np.testing.assert_allclose(out.lower, [4, 2], 1e-5)
+    assert verify_robustness(f, [[1.0, 2.0]], [0], eps=0.1, domain=Interval()).verified.all()
