@@ -28,7 +28,7 @@ import pathlib, sys
 from benchmarks import peer, tasks
 print(peer.verifier(tasks.TASKS["wk17a"](pathlib.Path(sys.argv[1])), "CROWN", 5)().sum())
 """
-LONGEST_WAIT = 120
+LONGEST_WAIT = 60
 
 
 class Figure(NamedTuple):
@@ -177,6 +177,17 @@ PARTS: dict[str, Callable[[Path], Any]] = {
 }
 
 
+def print_medians(jobs: list[Job], rounds: int) -> None:
+    found = dict[str, list[Figure]]()
+    for job in jobs * rounds:
+        for name, figure in job().items():
+            found.setdefault(name, []).append(figure)
+    for name, figures in found.items():
+        seconds = [figure.seconds for figure in figures]
+        span = f"{min(seconds):.3g} to {max(seconds):.3g}" * (len(seconds) > 1)
+        print_row(name, f"{statistics.median(seconds):.3g}", span, figures[-1].remark)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
@@ -187,14 +198,12 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     print_header("job", "seconds", "range", "in the last round")
     for part in options.parts:
-        jobs, found = list(PARTS[part](options.data)), dict[str, list[Figure]]()
-        for job in jobs * (1 if part == "vnncomp2024" else options.rounds):
-            for name, figure in job().items():
-                found.setdefault(name, []).append(figure)
-        for name, figures in found.items():
-            seconds = [figure.seconds for figure in figures]
-            span = f"{min(seconds):.3g} to {max(seconds):.3g}" * (len(seconds) > 1)
-            print_row(name, f"{statistics.median(seconds):.3g}", span, figures[-1].remark)
+        jobs = list(PARTS[part](options.data))
+        if part == "vnncomp2024":
+            for job in jobs:
+                print_medians([job], rounds=1)
+        else:
+            print_medians(jobs, options.rounds)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,10 @@ from jax import Array
 from absint.engine import progress
 from absint.engine.analysis import Analysis
 from absint.linear.graph import ancestors
-from absint.linear.objective import upper_bound
-from absint.linear.substitution import BackSubstitution
 from absint.numerics.box import Box
-from absint.relaxations.function import unbounded_where
 from absint.search import stack
 from absint.search.attack import Attack
+from absint.search.constraints import bound_constraints
 from absint.search.problem import (
     Clock,
     Model,
@@ -115,13 +113,8 @@ class InputSplitting:
 def _bound_box(analysis: Analysis, weights: list[Array], spec: Spec, box: Box) -> tuple:
     """For each constraint: bounds, the inputs' shares in them, and the worst corner."""
     target, finite, leaf = constraints_of(analysis, weights, box, spec)
-    count, vertices = target.centre.size, ancestors(target)
-    seed = np.kron([[-1, 1]], np.eye(count)).astype(analysis.working)
-    upper, coefficients = upper_bound(BackSubstitution(vertices), {target: jnp.asarray(seed)}, {})
-    found = Box(-upper[:count], upper[count:]) & target.box
-    # Two bounds that contradict each other prove nothing.
-    bounds = analysis.report(unbounded_where(~(finite & (found.lower <= found.upper).all()), found))
-    coefficients.setdefault(leaf, jnp.zeros((*leaf.shape, 2 * count), seed.dtype))
-    shares = shares_of_inputs(vertices, leaf, coefficients).T[:count].astype(np.float32)
+    (bounds, coefficients), count = bound_constraints(analysis, target, finite), target.centre.size
+    coefficients.setdefault(leaf, jnp.zeros((*leaf.shape, 2 * count), analysis.working))
+    shares = shares_of_inputs(ancestors(target), leaf, coefficients).T[:count].astype(np.float32)
     rises = jnp.moveaxis(coefficients[leaf], -1, 0)[:count] > 0
     return bounds, shares, jnp.where(rises, box.upper, box.lower)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -16,6 +17,7 @@ from absint.engine.running.process import one_blas_thread
 from absint.numerics.box import Box
 from absint.search.attack import Attack, Found
 from absint.search.confirmation import Execution, RealModel
+from absint.search.constraints import is_large, quick_bounds
 from absint.search.inputs import InputSplitting
 from absint.search.neurons import ReluSplitting
 from absint.search.problem import Clock, Model, Problem, Undecided
@@ -71,10 +73,11 @@ class _Search:
     real: RealModel | None = None
     checked: bool = False
     counterexample: Counterexample | None = None
+    quick_starts: int = 0
     searches: list[InputSplitting | ReluSplitting] = field(default_factory=list)
 
     def outcome(self, answer: Answer, reason: str = "") -> Outcome:
-        count = sum(search.subproblems for search in self.searches)
+        count = self.quick_starts + sum(search.subproblems for search in self.searches)
         answer = answer if self.counterexample is None else Answer.SAT
         return Outcome(answer, self.counterexample, reason, count, self.checked)
 
@@ -88,7 +91,11 @@ class _Search:
         except Found as found:
             self.counterexample = Counterexample(*found.args)
             problem, x = attack.problem, self.counterexample.input
-            bounds = self.splitting(problem).at_point(x)
+            bounds = (
+                quick_bounds(self.model, problem.spec, Box(x, x)) if is_large(self.model) else None
+            )
+            if bounds is None or not problem.certain(bounds.upper):
+                bounds = self.splitting(problem).at_point(x)
             where = f"the counterexample for region {attacks.index(attack)} of the property"
             for execution in (executions := self._execute(problem, x, where)):
                 execution.check_bounds(bounds)
@@ -116,12 +123,21 @@ class _Search:
 
     def _decide(self, attack: Attack, where: str) -> str:
         """`_prove`, unless a real execution contradicts the bounds at its point, or the proof."""
-        problem, search = attack.problem, self.splitting(attack.problem)
-        if executions := self._execute(problem, problem.point, where):
-            bounds = search.at_point(problem.point)
+        problem, has_quick_start = attack.problem, is_large(self.model)
+        quick = partial(quick_bounds, self.model, problem.spec)
+        search = None if has_quick_start else self.splitting(problem)
+        if executions := self._execute(problem, x := problem.point, where):
+            bounds = quick(Box(x, x)) if search is None else search.at_point(x)
             for execution in executions:
                 execution.check_bounds(bounds)
-        if reason := self._prove(attack, search):
+        is_proved = False
+        if has_quick_start:
+            lower = quick(problem.outer).lower
+            # Without a clause there is nothing to refute, but the outputs must still be finite.
+            is_proved = bool(problem.clauses) and bool(problem.refuted(lower).all())
+            self.quick_starts += 1
+            progress.report("searched the whole region")
+        if not is_proved and (reason := self._prove(attack, search or self.splitting(problem))):
             return reason
         for execution in executions:
             execution.check_safe()
@@ -183,6 +199,8 @@ def prepare(model: Model, problem: Problem) -> None:
         point = replace(problem, outer=Box(zero, zero), inner=Box(zero, zero), clauses=())
         Attack(model, point, clock).around(zero[None], np.zeros(1, int), 0.0)
         _Search(model, [], clock).splitting(point).at_point(zero)
+        if is_large(model):
+            quick_bounds(model, problem.spec, point.outer)
 
     try:
         _in_thread(work, clock)
