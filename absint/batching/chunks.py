@@ -1,6 +1,7 @@
 """Run a function of one example on many, in chunks that fit a memory limit."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ from absint.properties.regions import Example, Examples
 NUMBERS_PER_CHUNK = {"cpu": 2**21}
 """The values that a chunk's forward pass has, on each device. More would leave a CPU's caches."""
 LARGEST_CHUNK = 1024
+MOST_THREADS = 4
+"""More would only wait for Python's interpreter."""
 ATTEMPTS = 4
 """Each may trace or compile anew. The last one takes one example and one neuron at a time."""
 
@@ -152,10 +155,13 @@ def _stepped(kernel: Kernel, analysis: Analysis, examples: Examples, size: int) 
     """None if the batch is so large that compiling all of the kernel pays."""
     weights = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in analysis.program.inputs[1:]]
     task = Task.of(kernel, (analysis,), (weights,), (examples.take(np.zeros(0, int)),))
-    compiled = task.compiled(size, math.ceil(len(examples.labels) / size), any_batch=True)
-    if task.routine in compiled:
+    calls = math.ceil(len(examples.labels) / size)
+    compiled = task.compiled(size, calls, any_batch=True)
+    # In a close case the whole is better, since it also serves the next call.
+    if task.routine in compiled or task.is_worth_compiling(size, 2 * calls):
         return None
-    return Stepped(task, Job(compiled), peak_bytes(task.routine, size))
+    threads = min(math.ceil(size / task.routine.block), os.cpu_count() or 1, MOST_THREADS)
+    return Stepped(task, Job(compiled, threads), peak_bytes(task.routine, size, threads))
 
 
 def _usual_size(analysis: Analysis, mesh: Mesh) -> int:

@@ -1,6 +1,8 @@
 """Run routines: a block of examples at a time, by NumPy or as compiled code."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
 from operator import is_
 from typing import Any
@@ -18,11 +20,16 @@ Arrays = list[np.ndarray]
 
 
 class Job:
-    """`compiled` has the routines that XLA runs, each with its number of examples."""
+    """`compiled` has the routines that XLA runs, each with its number of examples.
 
-    def __init__(self, compiled: Mapping[Routine, int]) -> None:
+    The blocks of a whole analysis run on that many `threads`, which changes no result.
+    """
+
+    def __init__(self, compiled: Mapping[Routine, int], threads: int = 1) -> None:
+        self.threads = threads
         self.compiled = compiled
         self._executables: dict[Routine, Callable[..., Any]] = {}
+        self._compiling = threading.Lock()
         self._operands: dict[int, tuple[Any, np.ndarray]] = {}
         self._latest: dict[Routine, tuple[Sequence[Any], list[Any]]] = {}
 
@@ -52,7 +59,8 @@ class Job:
             size = max(map(len, operands), default=1)
             return [stretched(own[at], size) for at in routine.results]
 
-        return _in_blocks(run_block, operands, count, routine.block)
+        threads = self.threads if routine.is_whole else 1
+        return _in_blocks(run_block, operands, count, routine.block, threads)
 
     def _shared(self, routine: Routine, operands: Sequence[np.ndarray]) -> list[Any]:
         """The slots after the shared section, which needn't run again for the same operands."""
@@ -72,12 +80,13 @@ class Job:
 
     def _by_xla(self, routine: Routine, *operands: np.ndarray) -> Arrays:
         width, count = self.compiled[routine], max(map(len, operands), default=1)
-        if routine not in self._executables:
-            cache, build = (
-                ANALYSES if routine.is_whole else STEPS,
-                partial(_compile, routine, width),
-            )
-            self._executables[routine] = cache.get((routine, width), build)
+        with self._compiling:
+            if routine not in self._executables:
+                cache, build = (
+                    ANALYSES if routine.is_whole else STEPS,
+                    partial(_compile, routine, width),
+                )
+                self._executables[routine] = cache.get((routine, width), build)
         if width == 1:
             results = self._executables[routine](*[x[0] for x in operands])
             return [np.asarray(x)[None] for x in results]
@@ -89,15 +98,43 @@ class Job:
 
 
 def _in_blocks(
-    run: Callable[..., Arrays], operands: Sequence[np.ndarray], count: int, size: int
+    run: Callable[..., Arrays],
+    operands: Sequence[np.ndarray],
+    count: int,
+    size: int,
+    threads: int = 1,
 ) -> Arrays:
     if count <= size:
         return run(*operands)
-    parts = [
-        run(*[x[start : start + size] if len(x) > 1 else x for x in operands])
+    blocks = [
+        [x[start : start + size] if len(x) > 1 else x for x in operands]
         for start in range(0, count, size)
     ]
+    parts = _side_by_side(run, blocks, threads) if threads > 1 else [run(*x) for x in blocks]
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+def _side_by_side(run: Callable[..., Arrays], blocks: list[Arrays], threads: int) -> list[Arrays]:
+    """The caller takes its share of the blocks, and alone reports its progress."""
+    wide, stopped = jax.enable_x64.value, threading.Event()
+
+    def check(status: str) -> None:
+        if stopped.is_set():
+            raise CancelledError
+
+    def run_elsewhere(block: Arrays) -> Arrays:
+        with jax.enable_x64(wide), np.errstate(all="ignore"), progress.listening(check):
+            return run(*block)
+
+    with ThreadPoolExecutor(threads - 1, "absint") as pool:
+        try:
+            others = {
+                at: pool.submit(run_elsewhere, x) for at, x in enumerate(blocks) if at % threads
+            }
+            own = {at: run(*x) for at, x in enumerate(blocks) if at not in others}
+            return [own[at] if at in own else others[at].result() for at in range(len(blocks))]
+        finally:
+            stopped.set()
 
 
 def _compile(routine: Routine, width: int) -> Callable[..., Any]:

@@ -127,7 +127,7 @@ def _seconds(
     return own + sum(n * examples * seconds[x] for x, n in section.calls.items())
 
 
-def peak_bytes(root: Routine, batch: int) -> int:
+def peak_bytes(root: Routine, batch: int, threads: int) -> int:
     """About the most that the arrays of one call on `batch` examples take at any time."""
     peaks: dict[tuple[Routine, int], int] = {}
 
@@ -145,4 +145,6 @@ def peak_bytes(root: Routine, batch: int) -> int:
         return peaks[routine, batch]
 
     # A job keeps what the examples of a routine share.
-    return peak(root, batch) + sum(x.shared.peak_bytes for x in _reachable(root) if any(x.batched))
+    return threads * peak(root, batch) + sum(
+        x.shared.peak_bytes for x in _reachable(root) if any(x.batched)
+    )

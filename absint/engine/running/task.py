@@ -96,6 +96,10 @@ class Task:
             self.routine, batch, expected, every=way == "steps", any_batch=any_batch
         )
 
+    def is_worth_compiling(self, batch: int, calls: int) -> bool:
+        """Whether compiling it whole beats compiling nothing, and no way has been forced."""
+        return _WAY.get() == "by size" and outruns_numpy(self.routine, batch, calls)
+
     def run(self, job: Job, shared: tuple, stacks: tuple = ()) -> Any:
         """The result as NumPy arrays. With `stacks`, each has a first axis for the examples.
 
@@ -168,10 +172,7 @@ class Runner:
         if job is None or calls >= 2 * planned:
             planned = max(int(calls), 1)
             # Most searches end at once. One that hasn't is likely to go on for far longer.
-            is_long = _WAY.get() == "by size" and outruns_numpy(
-                task.routine, batch or count, 4 * (planned - 1)
-            )
-            with compiling(is_long):
+            with compiling(task.is_worth_compiling(batch or count, 4 * (planned - 1))):
                 job = Job(task.compiled(batch or count, planned))
         self._jobs[task] = job, planned, calls
         return task.run(job, shared, stacks)
