@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from absint.engine.folding import Folding
+from absint.domains import Interval
 from absint.engine.running.task import running
 from benchmarks.fuzz import jax_programs, onnx_graphs
 from benchmarks.fuzz.search import draw, shrink, way_for
@@ -22,14 +23,14 @@ def test_no_execution_leaves_the_bounds(generator):
 
 
 def test_an_escape_is_found_and_shrunk(monkeypatch):
-    monkeypatch.setattr(Folding, "marked", lambda self, operation: operation)
+    monkeypatch.setattr(jax_programs, "FPSoundInterval", Interval)
     case = next(
         x
         for x in (draw(jax_programs.generate, SEED, number) for number in range(100))
-        if x.x.dtype == "float32" and x.x.shape == (4, 4)
+        if x.x.dtype == "float16"
     )
-    steps = ("y * 1e20", "-(-y)", "jnp.maximum(y, y)", "y * 1e20")
-    case = replace(case, steps=steps, x=case.x * 0 + 1e-30, region="point", is_relational=False)
+    steps, x = ("-(-y)", "y * 3", "jnp.maximum(y, y)"), np.full_like(case.x, 1 / 3)
+    case = replace(case, steps=steps, x=x, region="point", is_relational=False)
     outcome = case.check()
-    assert "gives inf" in outcome.failure
-    assert shrink(case, outcome)[0].steps == (steps[0], *steps[2:])
+    assert "gives 1.0, outside" in outcome.failure
+    assert shrink(case, outcome)[0].steps == ("y * 3",)
