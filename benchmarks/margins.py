@@ -38,7 +38,8 @@ def problem(path: Path, shape: tuple[int, ...]) -> tuple[Box, np.ndarray]:
 def margins(model: Path, properties: list[Path], domain: Domain) -> np.ndarray:
     f = from_onnx(model)
     problems = (problem(path, f.input_shape) for path in properties)
-    return np.array([bounds(f, x, domain=domain, spec=rows).lower.min() for x, rows in problems])
+    margin = jax.jit(lambda x, rows: bounds(f, x, domain=domain, spec=rows).lower.min())
+    return np.array([margin(x, rows) for x, rows in problems])
 
 
 def main() -> None:

@@ -80,7 +80,9 @@ def test_the_rounding_of_each_trip_is_kept(no_loop_is_written_out):
     def f(x):
         return lax.scan(lambda y, _: (y + np.float32(2**-25), None), x, length=64)[0] - x
 
-    out = bounds(f, Box(np.float32(1), np.float32(1)))
+    # In float32 the verifier's own rounding would cover the model's.
+    domain = FPSoundZonotope(working_dtype="float64")
+    out = bounds(f, Box(np.float32(1), np.float32(1)), domain=domain)
     assert f(jnp.float32(1)) == 0 and out.lower <= 0 < 2**-19 <= out.upper < 1e-4
 
 

@@ -82,10 +82,8 @@ class Job:
         width, count = self.compiled[routine], max(map(len, operands), default=1)
         with self._compiling:
             if routine not in self._executables:
-                cache, build = (
-                    ANALYSES if routine.is_whole else STEPS,
-                    partial(_compile, routine, width),
-                )
+                cache = ANALYSES if routine.is_whole else STEPS
+                build = partial(_compile, routine, width)
                 self._executables[routine] = cache.get((routine, width), build)
         if width == 1:
             results = self._executables[routine](*[x[0] for x in operands])
