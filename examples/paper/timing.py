@@ -30,6 +30,7 @@ def _times(setting: Setting, domain: Domain, eps: float) -> np.ndarray:
         domain=domain,
         dtype="float64",
         chunk_size=1,
+        compile=True,
         progress=lambda _: stamps.append(time.perf_counter()),
     )
     return np.diff(stamps)
