@@ -33,3 +33,7 @@ def identity(x: Array) -> Array:
 def literal(*, bits: bytes, dtype: np.dtype) -> Array:
     """A scalar. The barrier stops XLA from regrouping it with the verifier's own constants."""
     return lax.optimization_barrier(jnp.asarray(np.frombuffer(bits, dtype)[0]))
+
+
+def join(*parts: Array, axis: int) -> Array:
+    return lax.concatenate(parts, axis)

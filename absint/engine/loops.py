@@ -12,6 +12,19 @@ Run = Callable[[Program, Sequence[Any]], tuple[list[Any], Any]]
 """From a program and its inputs to its outputs, and whether they may be undefined."""
 
 
+def scan_layout(equation: Any) -> tuple[int, int]:
+    """How many operands of a `scan` are fixed, and how many carried. It scans over the rest.
+
+    The ranks tell them apart. The parameters that do so change between JAX versions.
+    """
+    body = getattr(equation.params["jaxpr"], "jaxpr", equation.params["jaxpr"])
+    operands = zip(equation.invars, body.invars, strict=True)
+    results = zip(equation.outvars, body.outvars, strict=True)
+    scanned = sum(outer.aval.ndim > inner.aval.ndim for outer, inner in operands)
+    carried = sum(outer.aval.ndim == inner.aval.ndim for outer, inner in results)
+    return len(equation.invars) - scanned - carried, carried
+
+
 def iterate(loop: Loop, run: Run, operands: Sequence[Any], undefined: Any) -> tuple[list[Any], Any]:
     """The results of the loop, and whether they may be undefined."""
     fixed, scanned = operands[: loop.fixed], operands[loop.fixed + loop.carried :]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from absint.contract.domain import Domain
-from absint.engine.calls import call
+from absint.engine.calls import call, join
 from absint.program.maps import Shape
 from absint.program.nested import Loop
 from absint.program.operations import Known, Move, Operation, Role, Variable
@@ -61,7 +61,6 @@ class Trips:
         loop, step = self.operation.kind, self.interpreter.step
         assert isinstance(loop, Loop)
         body, first_scanned = loop.body, loop.fixed + loop.carried
-        carried = body.inputs[loop.fixed : first_scanned]
         operands = list(map(self._as_input, operands, self.operation.inputs, body.inputs))
         scanned = list(zip(operands, body.inputs, strict=True))[first_scanned:]
 
@@ -82,7 +81,7 @@ class Trips:
             state = stored(results[: loop.carried])
             emitted.append(results[loop.carried :])
         columns = zip(*emitted[::order], strict=True)
-        return [*state, *map(self._stacked, columns, self.operation.outputs[len(carried) :])]
+        return [*state, *map(self._stacked, columns, self.operation.outputs[loop.carried :])]
 
     def _as_input(self, value: Any, source: Variable, target: Variable) -> Any:
         """A constant may stand where the body, or the code after it, expects a varying value."""
@@ -120,12 +119,8 @@ class Trips:
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
         inputs = [replace(like, shape=(len(half), *shape[1:])) for half in halves]
         parts = [self._stacked(half, like) for half in halves]
-        return self._move(Move(_join), "concatenate", inputs, shape, *parts)
+        return self._move(Move(call(join, axis=0)), "concatenate", inputs, shape, *parts)
 
 
 def _take_row(index: Array, x: Array) -> Array:
     return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
-
-
-def _join(*parts: Array) -> Array:
-    return lax.concatenate(parts, 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
-from absint.engine.loops import execute_loop
+from absint.engine.loops import execute_loop, scan_layout
 from absint.engine.rules.choices import select
 from absint.engine.rules.movement import cut, reshape, stack
 from absint.engine.rules.table import rule
@@ -31,11 +31,7 @@ def _cond(step: Step, index: Variable, *operands: Variable) -> list[Variable]:
 )
 def _scan(step: Step, *operands: Variable) -> list[Variable]:
     jaxpr, length = step.params["jaxpr"], step.params["length"]
-    inner = getattr(jaxpr, "jaxpr", jaxpr)
-    # The ranks tell the operands apart. The parameters that do so change between JAX versions.
-    scanned = sum(len(x.shape) > v.aval.ndim for x, v in zip(operands, inner.invars, strict=True))
-    carried = sum(x.ndim == v.aval.ndim for x, v in zip(step.avals, inner.outvars, strict=True))
-    fixed = len(operands) - scanned - carried
+    fixed, carried = scan_layout(step.calls[-1])
     (body,), constants, unchanged = _bodies(step, [jaxpr], operands, fixed, carried)
     # Where the runtime unrolls the loop, a sum may run on from one iteration into the next.
     merges = length == 1 or step.params["unroll"] != 1

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from absint.engine.builder import Step
-from absint.engine.calls import call
+from absint.engine.calls import call, join
 from absint.engine.rules.table import rule
 from absint.program.maps import ReceptiveField, Shape, same_index, window_reads
 from absint.program.operations import Exact, Move, Role, Variable
@@ -173,10 +173,6 @@ def _pad(step: Step, x: Variable, value: Variable) -> Variable:
     return step.inline(by_selection, x, value)[0]
 
 
-def _join(*parts: Array, axis: int) -> Array:
-    return lax.concatenate(parts, axis)
-
-
 def concatenate(step: Step, parts: Sequence[Variable], axis: int) -> Variable:
     ends = [0, *accumulate(x.shape[axis] for x in parts)]
     shape = (*parts[0].shape[:axis], ends[-1], *parts[0].shape[axis + 1 :])
@@ -185,7 +181,7 @@ def concatenate(step: Step, parts: Sequence[Variable], axis: int) -> Variable:
         low = [ends[index] if at == axis else 0 for at in range(len(shape))]
         return _shifted(parts[index].shape, shape, low)
 
-    kind = Move(call(_join, axis=axis), reads=reads)
+    kind = Move(call(join, axis=axis), reads=reads)
     return move(step, kind, *parts, shape=shape, dtype=parts[0].dtype)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
 from absint.engine import progress
+from absint.engine.loops import scan_layout
 from absint.engine.running.control import Call, Scan, While
 from absint.engine.running.elementwise import elementwise_kernel, with_number
 from absint.engine.running.routine import BLOCK, JOB, Instruction, Routine, Section, block_for
@@ -197,7 +198,8 @@ class _Translator:
         self.sections[result.batched].instructions.append(
             Instruction(function, inputs, result.slot, ())
         )
-        self.known[key, inputs] = result
+        if key is not None:
+            self.known[key, inputs] = result
         return result
 
     def _count(self, result: _Value, elements: int) -> _Value:
@@ -342,15 +344,7 @@ def _while(params: Any, batched: tuple[bool, ...]) -> While:
 
 
 def _scan(equation: Any, batched: tuple[bool, ...]) -> Scan:
-    params, body = equation.params, _open(equation.params["jaxpr"])
-    # The ranks tell the operands apart. The parameters that do so change between JAX versions.
-    scanned = sum(
-        x.aval.ndim > y.aval.ndim for x, y in zip(equation.invars, body.invars, strict=True)
-    )
-    carried = sum(
-        x.aval.ndim == y.aval.ndim for x, y in zip(equation.outvars, body.outvars, strict=True)
-    )
-    fixed = len(batched) - scanned - carried
+    params, (fixed, carried) = equation.params, scan_layout(equation)
     flags = *batched[:fixed], *[any(batched)] * carried, *batched[fixed + carried :]
     return Scan(
         body=translate(params["jaxpr"], flags),
