@@ -143,6 +143,19 @@ MUTATIONS = {
         "value.ideal",
         "tests/engine/test_trips.py::test_the_rounding_of_each_trip_is_kept",
     ),
+    "two evaluations of what leaves a loop": Mutation(
+        "domains/sound/layer.py",
+        "2 * self.rules.close(earlier).error",
+        "0 * self.rules.close(earlier).error",
+        "tests/engine/test_trips.py::"
+        "test_two_consumers_of_what_leaves_a_loop_may_round_it_differently",
+    ),
+    "underflow in a pass": Mutation(
+        "absint/linear/substitution.py",
+        "lost * amplification",
+        "0 * amplification",
+        "tests/linear/test_graph.py::test_a_coefficient_that_underflows_in_a_pass_is_paid_for",
+    ),
     "the end of a short pass": Mutation(
         "absint/linear/substitution.py",
         '"deviation", vertex.deviation',

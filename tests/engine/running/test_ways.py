@@ -21,6 +21,7 @@ from absint.testing import check_domain
 from absint.verification.classifier import trace_classifier
 from absint.verification.robustness import _verify
 from examples.dense_zonotope import DenseZonotope
+from tests.oracles.floats import assert_contains
 
 INPUTS = np.float32(np.random.default_rng(0).normal(size=(50, 6)))
 
@@ -149,6 +150,7 @@ def test_a_cast_to_four_bits_saturates_as_in_xla():
         lambda x, w: x * w.astype(jnp.int4).astype("float32"), Box(w * 0 + 1, w * 0 + 1), w
     )
     np.testing.assert_allclose([out.lower, out.upper], [[1, -8, 7, 7]] * 2, 1e-5)
+    assert_contains(out, np.float32([[1, -8, 7, 7]]))
 
 
 def test_a_random_key_may_be_an_argument_or_captured():
