@@ -33,6 +33,15 @@ class Spec(NamedTuple):
     offsets: Box
 
 
+class NormLimit(NamedTuple):
+    """Only inputs within `radius` of `centre` count. Both are float64, and taken as exact."""
+
+    norm: int
+    """1 or 2."""
+    centre: np.ndarray
+    radius: float
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     outer: Box
@@ -44,6 +53,7 @@ class Problem:
     spec: Spec
     members: Any
     """A sparse matrix that says which constraints each clause has."""
+    ball: NormLimit | None = None
 
     @classmethod
     def of(cls, outer: Box, inner: Box, clauses: tuple[Clause, ...], model: "Model") -> "Problem":
@@ -110,6 +120,8 @@ class Model:
 
     analysis: Analysis
     weights: list[Array]
+    copied_inputs: int = 0
+    """That many outputs come first and are the flat input, for the constraints that read it."""
     _runner: Runner = field(default_factory=Runner)
 
     def call(self, function: Callable[..., Any], *arrays: Any, effort: float = 1) -> Any:

@@ -230,7 +230,8 @@ def _posed(
 
     traced = trace(flat, [Box(np.zeros(shape, dtype), np.zeros(shape, dtype))], dtype)
     refuse_nan_weights(traced.inputs)
-    model = Model(Analysis.of(traced.program, domain), jax.device_put(traced.inputs[1:]))
+    weights = jax.device_put(traced.inputs[1:])
+    model = Model(Analysis.of(traced.program, domain), weights, count * reads_inputs)
     return model, (
         Problem.of(
             x.outer(dtype).map(lambda end: end.reshape(shape)),
