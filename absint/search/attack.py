@@ -1,5 +1,6 @@
 """Search for an input that meets a clause, by projected gradient descent from many starts."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,10 @@ FIRST_STEP, LAST_STEP = 0.25, 0.004
 
 class Found(Exception):
     """Ends the search with an input that meets a clause when it is executed, and its output."""
+
+    def __init__(self, x: np.ndarray, z: np.ndarray, problem: Problem | None = None) -> None:
+        super().__init__(x, z)
+        self.x, self.z, self.problem = x, z, problem
 
 
 class _Points(NamedTuple):
@@ -77,7 +82,23 @@ class Attack:
         if np.all((self.problem.inner.lower <= x) & (x <= self.problem.inner.upper)):
             z = self.model.call(_execute, x)
             if self.problem.is_met(z):
-                raise Found(x, z)
+                raise Found(x, z, self.problem)
+
+    def sample(self, points: np.ndarray) -> None:
+        """Try each of these inputs once, at the nearest point of the region."""
+        if len(points) and self.problem.clauses:
+            self.around(points, np.arange(len(self.problem.clauses)), 0.0)
+
+    def persist(self) -> None:
+        """Spend one more slice of effort, on something that hasn't been tried."""
+        self.anywhere(self.rng.permutation(len(self.problem.clauses))[: self.batch])
+
+
+def attack_regions(model: Model, problems: Sequence[Problem], clock: Clock) -> None:
+    """The first attack on each of many regions."""
+    for problem in problems:
+        attack = Attack(model, problem, clock)
+        attack.anywhere(np.arange(min(len(problem.clauses), attack.batch)))
 
 
 def _execute(analysis: Analysis, weights: list[Array], x: Array) -> Array:
