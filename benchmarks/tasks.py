@@ -49,7 +49,7 @@ def images(benchmark: str, model: str, data: Path) -> Task:
     for query in (read_vnnlib(folder / name) for name in names):
         (region,) = query.regions
         (label,) = (at for at, factor in region.clauses[0][0].terms if factor > 0)
-        boxes.append((region.lower, region.upper))
+        boxes.append((region.lower.nearest, region.upper.nearest))
         labels.append(label - query.input_count)
     lower, upper = np.array(boxes, np.float32).reshape(-1, 2, 3, 32, 32).swapaxes(0, 1)
     return Task(folder / model, (lower + upper) / 2, np.array(labels), (upper - lower) / 2)

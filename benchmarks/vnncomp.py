@@ -38,7 +38,8 @@ def replays(folder: Path, record: dict) -> bool:
         Fraction(v) for y in (x, *session.run(None, {declared.name: x})) for v in y.ravel().tolist()
     ]
     return any(
-        all(low <= v <= high for low, v, high in zip(region.lower, z, region.upper, strict=False))
+        np.all(region.inner(x.dtype).lower <= x.ravel())
+        and np.all(x.ravel() <= region.inner(x.dtype).upper)
         and any(all(constraint.holds(z) for constraint in clause) for clause in region.clauses)
         for region in read_vnnlib(folder / record["instance"]["property"]).regions
     )

@@ -15,7 +15,6 @@ from absint.frontends import read_vnnlib
 from absint.frontends.instances import Instance, read_instances
 from absint.search.solver import is_busy
 from absint.verification.decision import DEFAULT_TIMEOUT, decide, prepare
-from absint.veto.session import OnnxSession
 
 VERSION = 1
 
@@ -108,8 +107,7 @@ def _decide(asked: Record, arguments: argparse.Namespace) -> Record:
                 start = time.monotonic()
                 prepare(model, query, deployment)
                 preparing = time.monotonic() - start
-            session = OnnxSession(folder / asked["model"])
-            decision = decide(model, query, asked["timeout"], deployment, others=[session])
+            decision = decide(model, query, asked["timeout"], deployment, ask_onnxruntime=True)
     except VetoError as error:
         return {"answer": "error", "reason": str(error), "vetoed": True}
     except Exception as error:  # One instance must not end the list.

@@ -12,7 +12,6 @@ from absint.engine.running.task import compiling
 from absint.frontends import read_vnnlib
 from absint.frontends.files import write_text
 from absint.verification.decision import DEFAULT_TIMEOUT, decide, prepare
-from absint.veto.session import OnnxSession
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +53,7 @@ def run(arguments: argparse.Namespace) -> ExitCode:
             prepare(model, query, deployment)
             return ExitCode.FINISHED
         left = max(arguments.timeout - (time.monotonic() - arguments.started), 0)
-        decision = decide(model, query, left, deployment, others=[OnnxSession(arguments.model)])
+        decision = decide(model, query, left, deployment, ask_onnxruntime=True)
     try:
         if arguments.result_file:
             write_text(arguments.result_file, decision.to_vnncomp())

@@ -68,6 +68,8 @@ class RealModel:
     """From a point to the arguments of the model."""
     output_count: int
     reads_inputs: bool
+    terms: Callable[[np.ndarray, np.ndarray], np.ndarray] = lambda x, outputs: np.zeros(0)
+    """From a point and its outputs to the values that the constraints read after those."""
 
     def execute(self, problem: Problem, x: np.ndarray, where: str) -> list[Execution]:
         executions = []
@@ -75,6 +77,7 @@ class RealModel:
             if len(outputs) != self.output_count:
                 finding = f"gives {len(outputs)} outputs, and not {self.output_count}"
                 raise vetoed(runtime, where, finding)
-            values = np.concatenate([x.astype(np.float64).ravel()] * self.reads_inputs + [outputs])
+            copies = [x.astype(np.float64).ravel()] * self.reads_inputs
+            values = np.concatenate([*copies, outputs, self.terms(x, outputs)])
             executions.append(Execution(runtime, problem, where, values, outputs))
         return executions

@@ -3,34 +3,32 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from absint.domains import FPSoundCrown
-from absint.engine.analysis import Analysis, refuse_nan_weights
 from absint.engine.progress import telling
 from absint.engine.running.task import compiling
-from absint.engine.tracing import check_model, model_dtype, trace
+from absint.engine.tracing import check_model
 from absint.frontends.vnnlib import read_vnnlib
-from absint.numerics.box import Box
 from absint.numerics.deployment import Deployment
-from absint.properties.query import Clause, Query, Tensor
+from absint.properties.query import Query, Tensor
 from absint.search import solver
-from absint.search.confirmation import RealModel
 from absint.search.problem import Clock, Model, Problem
 from absint.search.solver import Answer, Counterexample
-from absint.veto.function import OwnFunction
-from absint.veto.panel import Panel, Runtime, runtimes_json, runtimes_text
+from absint.verification.networks import Models, calls_of
+from absint.verification.posing import Posed
+from absint.veto.panel import runtimes_json, runtimes_text
 
 JSON_VERSION = 1
 DEFAULT_TIMEOUT = 300.0
+
+_UNCONFIRMED = (
+    "an input was unsafe as this machine computed the assertions, but isn't in the query's own "
+    "arithmetic"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +46,8 @@ class Decision:
     """Those that ran the counterexample, or else a point of every region, within the bounds."""
     not_asked: dict[str, str] = field(default_factory=dict)
     """For each other runtime, why."""
+    rounded_inputs: int = 0
+    """How many inputs of the counterexample are the float nearest to an interval that has none."""
 
     def to_dict(self) -> dict[str, Any]:
         """The decision as strict JSON data."""
@@ -68,17 +68,18 @@ class Decision:
                 "output": _flat(found.output),
                 "in_every_evaluation": found.in_every_evaluation,
                 "not_reproduced_by": list(found.not_reproduced_by),
+                "rounded_inputs": self.rounded_inputs,
             },
         }
 
     def to_vnncomp(self) -> str:
         """The contents of a result file, with the assignment in the form of the query's version."""
-        found, query, lines = self.counterexample, self._query, []
-        if found is not None and query.inputs:
-            values = iter(_flat(found.input) + _flat(found.output))
-            for name, element_type, shape in (*query.inputs, *query.outputs):
-                lines.append(f"{name} {element_type} [{','.join(map(str, shape))}]")
-                lines += [_decimal(next(values)) for _ in range(math.prod(shape))]
+        found, lines = self.counterexample, []
+        if self._query.networks:
+            for tensor, values in assignment(self):
+                shape = ",".join(map(str, tensor.shape))
+                lines.append(f"{tensor.name} {tensor.element_type} [{shape}]")
+                lines += map(_decimal, _flat(values))
         elif found is not None:
             sides = ("X", found.input), ("Y", found.output)
             pairs = [f"({s}_{at} {_decimal(x)})" for s, y in sides for at, x in enumerate(_flat(y))]
@@ -99,12 +100,17 @@ class Decision:
             said = f"Proved safe in {scope}."
         else:
             said = f"Not decided: {self.reason or 'the time ran out'}."
+        if self.rounded_inputs:
+            said += (
+                f"\nFor {self.rounded_inputs:,} of its inputs the property allows no number of the "
+                "model's type, so it has the nearest, as a deployment would."
+            )
         work = f"Subproblems: {self.subproblems:,}; {self.seconds:.1f} s."
         return "\n".join([self.answer, said, *runtimes_text(self.runtimes, self.not_asked), work])
 
 
 def verify(
-    f: Callable[..., Any],
+    f: Callable[..., Any] | Mapping[str, Callable[..., Any]],
     query: Query | str | os.PathLike[str],
     *,
     timeout: float | None = DEFAULT_TIMEOUT,
@@ -116,6 +122,7 @@ def verify(
 ) -> Decision:
     """Find an input that a VNN-LIB query calls unsafe, or prove that no evaluation of `f` has one.
 
+    For a query about several networks, `f` maps their names to functions.
     `query` is a path, or comes from `parse_vnnlib`. `timeout` is in seconds, and counts compiling.
     `input_shape` is by default the query's or the front end's, else flat. `compile` and `progress`
     are as for `verify_robustness`. The search's thread calls the latter.
@@ -130,157 +137,82 @@ def verify(
 
 
 def decide(
-    f: Callable[..., Any],
+    f: Models,
     query: Query | str | os.PathLike[str],
     timeout: float | None,
     deployment: Deployment | str,
     *,
     input_shape: tuple[int, ...] | None = None,
     dtype: Any = None,
-    others: Sequence[Runtime] = (),
+    ask_onnxruntime: bool = False,
 ) -> Decision:
-    """`verify`, where the `others` have a veto too."""
+    """`verify`, where onnxruntime may have a veto too, if all models come from `from_onnx`."""
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"`timeout` must be a number of seconds or None, not {timeout}.")
     if isinstance(query, str) and "(declare-" in query:
         raise ValueError("`query` must be a path. Pass text through `frontends.parse_vnnlib`.")
-    check_model(f)
+    for model in f.values() if isinstance(f, Mapping) else [f]:
+        check_model(model)
     clock = Clock(math.inf if timeout is None else timeout)
     query = query if isinstance(query, Query) else read_vnnlib(query)
-    model, problems = _posed(f, query, deployment, input_shape, dtype)
-    real = _real_model(f, query, model, others)
-    outcome = solver.solve(model, list(problems), clock, real)
-    not_asked = dict(real.panel.not_asked)
-    if not outcome.checked:
-        not_asked = dict.fromkeys(real.panel.names, "the time ran out") | not_asked
+    posed = Posed(calls_of(f, query, input_shape, dtype), query, deployment)
+    real = posed.real_model(ask_onnxruntime=ask_onnxruntime)
+    outcome, rounded_inputs = solver.solve(posed.model, posed.problems, clock, real), None
     if (found := outcome.counterexample) is not None:
-        found = replace(found, output=found.output[-query.output_count :])
+        rounded_inputs = posed.confirm(found.input, found.output)
+        found = replace(
+            found, input=posed.input_of(found.input), output=posed.results_of(found.output)
+        )
+        if rounded_inputs is None:
+            found, outcome = None, replace(outcome, answer=Answer.UNKNOWN, reason=_UNCONFIRMED)
+    # Where no input meets the assertions, whatever the model computes, nothing is run.
+    is_checked, not_asked = outcome.checked and bool(posed.problems), dict(real.panel.not_asked)
+    if not is_checked:
+        why = "the time ran out" if posed.problems else "the assertions contradict each other"
+        not_asked = dict.fromkeys(real.panel.names, why) | not_asked
     return Decision(
         answer=outcome.answer,
         counterexample=found,
         reason=outcome.reason,
         subproblems=outcome.subproblems,
         seconds=time.monotonic() - clock.start,
-        dtype=model.analysis.program.inputs[0].dtype.name,
-        deployment=str(model.analysis.domain.covers),
+        dtype=posed.model.analysis.program.inputs[0].dtype.name,
+        deployment=str(posed.model.analysis.domain.covers),
         _query=query,
-        runtimes=real.panel.names if outcome.checked else (),
+        runtimes=real.panel.names if is_checked else (),
         not_asked=not_asked,
+        rounded_inputs=rounded_inputs or 0,
     )
 
 
-def prepare(f: Callable[..., Any], query: Query, deployment: Deployment | str) -> None:
+def prepare(f: Models, query: Query, deployment: Deployment | str) -> None:
     """Trace and compile what `verify` starts with, without looking into the query's regions."""
-    model, problems = _posed(f, query, deployment)
+    posed = Posed(calls_of(f, query, None, None), query, deployment)
     # Regions with as many constraints share their code.
-    for problem in {x.members.shape[1]: x for x in problems}.values():
-        solver.prepare(model, problem)
-    real, first = _real_model(f, query, model), model.analysis.program.inputs[0]
+    for problem in {len(x.spec.rows.lower): x for x in posed.problems}.values():
+        solver.prepare(posed.model, problem)
+    real, first = posed.real_model(ask_onnxruntime=False), posed.model.analysis.program.inputs[0]
     real.panel.ask(*(x[None] for x in real.arguments(np.zeros(first.shape, first.dtype))))
 
 
-def _real_model(
-    f: Callable[..., Any], query: Query, model: Model, others: Sequence[Runtime] = ()
-) -> RealModel:
-    panel = Panel.of(model.analysis, [OwnFunction(f), *others])
-    return RealModel(panel, partial(_arguments, query), query.output_count, _reads_inputs(query))
+def assignment(decision: Decision) -> list[tuple[Tensor, np.ndarray]]:
+    """The counterexample's flat value for each tensor of a 2.0 query, in the declared order."""
+    if (found := decision.counterexample) is None:
+        return []
+    inputs, results, pairs = found.input.ravel(), found.output, []
+    for network in decision._query.networks:
+        for tensor in network.inputs:
+            values, inputs = np.split(inputs, [tensor.size])
+            pairs.append((tensor, values))
+        for tensor in network.results:
+            values, results = np.split(results, [tensor.size])
+            pairs.append((tensor, values))
+    return pairs
 
 
-def _arguments(query: Query, x: Any) -> list[Any]:
-    """One array for each input that the query declares."""
-    if len(query.inputs) <= 1:
-        return [x]
-    cuts = np.cumsum([math.prod(tensor.shape) for tensor in query.inputs])[:-1]
-    parts: Any = np.split(x, cuts) if isinstance(x, np.ndarray) else jnp.split(x, cuts)
-    return [part.reshape(tensor.shape) for part, tensor in zip(parts, query.inputs, strict=True)]
-
-
-def _reads_inputs(query: Query) -> bool:
-    constraints = (x for region in query.regions for clause in region.clauses for x in clause)
-    return any(x.terms[0][0] < query.input_count for x in constraints)
-
-
-def _posed(
-    f: Callable[..., Any], query: Query, deployment: Any, input_shape: Any = None, dtype: Any = None
-) -> tuple[Model, Iterator[Problem]]:
-    """The model as one array to another, and a problem for each region of the query."""
-    domain = FPSoundCrown(deployment=deployment)
-    dtype = model_dtype(f, dtype, np.float32)
-    for tensor in query.inputs:
-        if tensor.element_type.lower() not in ("real", dtype.name):
-            raise ValueError(
-                f"The query declares {tensor.element_type} inputs, but the model takes {dtype}."
-            )
-    shape, count = _input_shape(f, query, input_shape), query.input_count
-    reads_inputs = _reads_inputs(query)
-
-    def flat(x: Array) -> Array:
-        arguments = _arguments(query, x)
-        try:
-            result = f(*arguments)
-        except TypeError as error:
-            error.add_note(f"The property's {count} inputs were passed in the shape {shape}.")
-            raise
-        outputs = [x.ravel()] * reads_inputs + _outputs(result, query)
-        return outputs[0] if len(outputs) == 1 else jnp.concatenate(outputs)
-
-    def renumbered(clause: Clause) -> Clause:
-        shift = 0 if reads_inputs else count
-        return tuple(x._replace(terms=tuple((i - shift, c) for i, c in x.terms)) for x in clause)
-
-    traced = trace(flat, [Box(np.zeros(shape, dtype), np.zeros(shape, dtype))], dtype)
-    refuse_nan_weights(traced.inputs)
-    weights = jax.device_put(traced.inputs[1:])
-    model = Model(Analysis.of(traced.program, domain), weights, count * reads_inputs)
-    return model, (
-        Problem.of(
-            x.outer(dtype).map(lambda end: end.reshape(shape)),
-            x.inner(dtype).map(lambda end: end.reshape(shape)),
-            tuple(map(renumbered, x.clauses)),
-            model,
-        )
-        for x in query.regions
-    )
-
-
-def _input_shape(f: Any, query: Query, given: Any) -> tuple[int, ...]:
-    if len(query.inputs) > 1:
-        return (query.input_count,)
-    shape = given if given is not None else getattr(f, "input_shape", None)
-    if query.inputs and given is None and (shape is None or None in shape):
-        shape = query.inputs[0].shape
-    try:
-        axes = [-1 if size is None else size for size in ((-1,) if shape is None else shape)]
-        shape = np.empty(query.input_count, bool).reshape(axes).shape
-    except ValueError:
-        raise ValueError(
-            f"The property has {query.input_count} inputs, but the model takes the shape {shape}."
-        ) from None
-    _check_shapes("inputs", query.inputs, [shape])
-    return shape
-
-
-def _outputs(result: Any, query: Query) -> list[Array]:
-    """The model's flat results, in the order in which the query counts them."""
-    outputs = jax.tree.leaves(result)
-    if isinstance(result, Mapping) and len(outputs) > 1:
-        raise ValueError("The model returns a dict. Return a tuple, in the property's order.")
-    if (found := sum(map(jnp.size, outputs))) != query.output_count:
-        raise ValueError(f"The property has {query.output_count} outputs, but the model {found}.")
-    _check_shapes("outputs", query.outputs, list(map(jnp.shape, outputs)))
-    return list(map(jnp.ravel, outputs))
-
-
-def _check_shapes(side: str, tensors: Sequence[Tensor], shapes: list[tuple[int, ...]]) -> None:
-    """Declared tensors may differ from the model's only by axes of size 1, or by being flat."""
-
-    def agree(*pair: tuple[int, ...]) -> bool:
-        a, b = ([size for size in shape if size != 1] for shape in pair)
-        return a == b or (min(len(a), len(b)) == 1 and math.prod(a) == math.prod(b))
-
-    declared = [x.shape for x in tensors]
-    if declared and not (len(declared) == len(shapes) and all(map(agree, declared, shapes))):
-        raise ValueError(f"The property's {side} have the shapes {declared}, the model's {shapes}.")
+def _posed(f: Models, query: Query, deployment: Deployment | str) -> tuple[Model, list[Problem]]:
+    posed = Posed(calls_of(f, query, None, None), query, deployment)
+    return posed.model, posed.problems
 
 
 def _flat(x: np.ndarray) -> list[float]:

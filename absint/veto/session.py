@@ -1,6 +1,8 @@
 """Run an ONNX file in onnxruntime's default session on the CPU."""
 
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from absint.frontends.files import read_bytes
+from absint.frontends.onnx.interface import opened_up_file
 from absint.frontends.onnx.loading import MAX_MODEL_BYTES
 from absint.veto.panel import Unavailable
 
@@ -15,7 +18,10 @@ _ONLY_FATAL_MESSAGES = 4
 
 
 class OnnxSession:
-    """The file as it was given, which is loaded when it is first asked."""
+    """The file as it was given, which is loaded when it is first asked.
+
+    The initializers in `fed` become inputs, and the tensors in `hidden` the first outputs.
+    """
 
     name = "onnxruntime"
     backend: Literal["cpu", "gpu"] | None = "cpu"
@@ -24,8 +30,8 @@ class OnnxSession:
         "`ORT_DISABLE_ALL` would avoid; an operator that it computes differently or less accurately"
     )
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, fed: Sequence[str] = (), hidden: Sequence[str] = ()) -> None:
+        self._path, self._fed, self._hidden = path, fed, hidden
 
     def run(self, *arguments: np.ndarray) -> np.ndarray:
         declared = self._session.get_inputs()
@@ -47,7 +53,9 @@ class OnnxSession:
         options.log_severity_level = _ONLY_FATAL_MESSAGES
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         model: str | bytes = str(self._path)
-        if self._path.suffix.lower() == ".gz":
+        if self._fed or self._hidden:
+            model = opened_up_file(self._path, self._fed, self._hidden)
+        elif self._path.suffix.lower() == ".gz":
             model = read_bytes(self._path, MAX_MODEL_BYTES)
             options.add_session_config_entry(
                 "session.model_external_initializers_file_folder_path",
@@ -57,6 +65,21 @@ class OnnxSession:
         return onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
+
+
+class OnnxSessions:
+    """Several files, each with the number of arguments that it takes, as one model."""
+
+    name = OnnxSession.name
+    backend = OnnxSession.backend
+    likely_causes = OnnxSession.likely_causes
+
+    def __init__(self, sessions: Sequence[tuple[OnnxSession, int]]) -> None:
+        self._sessions = sessions
+
+    def run(self, *arguments: np.ndarray) -> np.ndarray:
+        stream = iter(arguments)
+        return np.hstack([session.run(*islice(stream, count)) for session, count in self._sessions])
 
 
 def _as_declared(declared: Any, stack: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
     if misread:
         lines = "".join(f"\n  {line}" for line in dict.fromkeys(map(str, misread)))
         raise ValueError(f"{graph.source} has nodes whose meaning onnxruntime changes:{lines}")
-    return [values[name] for name in graph.outputs]
+    return [values[name] for name in (*graph.hidden, *graph.outputs)]
 
 
 def _record(

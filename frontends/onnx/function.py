@@ -27,7 +27,7 @@ class OnnxFunction:
         _require_precision(graph)
         self.__name__ = "onnx_model"
         self.input_dtype = input_dtype(graph.inputs)
-        self.input_shape = _example_shape(graph.inputs[0]) if graph.inputs else None
+        self.input_shape = example_shape(graph.inputs[0]) if graph.inputs else None
         self._graph = graph
         # Scalars and integers stay in NumPy, where operators can read them while tracing.
         weights = {name: x for name, x in graph.constants.items() if x.ndim and is_float(x.dtype)}
@@ -80,7 +80,7 @@ def _require_precision(graph: Graph) -> None:
         )
 
 
-def _example_shape(declared: Input) -> tuple[int | None, ...] | None:
+def example_shape(declared: Input) -> tuple[int | None, ...] | None:
     if declared.shape is None:
         return None
     shape = tuple(None if isinstance(axis, str) else axis for axis in declared.shape)

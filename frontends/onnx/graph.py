@@ -52,6 +52,10 @@ class Graph:
     uses_float64: bool
     annotations: tuple[Annotation, ...]
     foldable: frozenset[str]
+    listed: tuple[str, ...] = ()
+    """The names of all inputs in the file, including those that have an initializer."""
+    hidden: tuple[str, ...] = ()
+    """Values to return before the outputs. A runtime may still fuse the nodes around them."""
 
 
 def build_graph(model: onnx.ModelProto, source: str) -> Graph:
@@ -115,6 +119,7 @@ def build_graph(model: onnx.ModelProto, source: str) -> Graph:
         uses_float64=uses_float64,
         annotations=read_annotations(graph),
         foldable=frozenset(constants.keys() - fed),
+        listed=tuple(value.name for value in graph.input),
     )
 
 

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from absint.frontends import parse_vnnlib, read_vnnlib
+from absint.properties.terms import exact_values
 
 NAMES = ("X_0", "X_1", "Y_0", "Y_1")
 DECLARED = "".join(f"(declare-const {name} Real)\n" for name in NAMES)
@@ -43,7 +44,7 @@ terms = st.recursive(
     lambda x: (
         applied("+", operator.add, x, x)
         | applied("-", operator.sub, x, x)
-        | applied("*", operator.mul, numbers.map(lambda n: (n[0], lambda _: n[1])), x)
+        | applied("*", operator.mul, x, x)
     ),
     max_leaves=3,
 )
@@ -59,10 +60,20 @@ formulas = st.recursive(
 points = st.lists(st.sampled_from([Fraction(n, 2) for n in range(-4, 5)]), min_size=4, max_size=4)
 
 
+def contains(region, x):
+    box, x = region.inner(np.float64), np.array(x, float)
+    return np.all((box.lower <= x) & (x <= box.upper) & ~region.lacks_float(np.float64))
+
+
+def ends(region):
+    return region.lower.nearest.tolist(), region.upper.nearest.tolist()
+
+
 def is_unsafe(query, z):
+    z = exact_values(query.terms, np.array(z, float))
     return any(
-        all(low <= x <= high for low, x, high in zip(region.lower, z, region.upper, strict=False))
-        and all(end.holds(z) for end in region.open_ends)
+        contains(region, z[: query.input_count])
+        and (query.sources is None or all(z[i] == z[j] for i, j in enumerate(query.sources)))
         and any(all(x.holds(z) for x in clause) for clause in region.clauses)
         for region in query.regions
     )
@@ -93,10 +104,14 @@ def test_a_decimal_is_read_exactly_and_rounded_outward(digits, exponent):
         f"{DECLARED}(assert (= X_0 X_1 {text}))(assert (= X_0 {text}))"
     ).regions
     outer, inner = region.outer(np.float32), region.inner(np.float32)
-    assert region.lower[0] == exact
     assert float(outer.lower[0]) <= exact <= float(outer.upper[0])
     assert outer.upper[0] <= np.nextafter(outer.lower[0], np.float32(np.inf))
-    assert (inner.lower[0], inner.upper[0]) == (outer.upper[0], outer.lower[0])
+    distances = [
+        abs(Fraction(float(x[0])) - exact) for x in (inner.lower, outer.lower, outer.upper)
+    ]
+    assert inner.lower[0] == inner.upper[0]
+    assert distances[0] == min(distances[1:])
+    assert region.lacks_float(np.float32)[0] == (distances[0] > 0)
 
 
 def test_a_file_as_tools_save_it_is_the_same_query(tmp_path):
@@ -104,8 +119,8 @@ def test_a_file_as_tools_save_it_is_the_same_query(tmp_path):
     saved = "\ufeff; café\n" + text.replace("\n", " ; (\r\n").replace(" (", "\t(") + "(check-sat)"
     (tmp_path / "a.vnnlib.gz").write_bytes(gzip.compress(saved.encode()))
     query = read_vnnlib(tmp_path / "a.vnnlib.gz")
-    assert query == parse_vnnlib(text)
-    assert [(x.upper, len(x.clauses)) for x in query.regions] == [((1, 2), 2)]
+    assert query.regions[0].clauses == parse_vnnlib(text).regions[0].clauses
+    assert [(ends(x), len(x.clauses)) for x in query.regions] == [(([-2, -2], [1, 2]), 2)]
 
 
 def test_a_strict_bound_excludes_its_end_from_counterexamples():
@@ -116,18 +131,18 @@ def test_a_strict_bound_excludes_its_end_from_counterexamples():
 def test_version_2_indexes_tensors_in_row_major_order():
     query = parse_vnnlib(
         """(vnnlib-version <2.0>)
-        (declare-network f (declare-input x float32 [2, 1]) (declare-output y Real []))
+        (declare-network f (declare-input x float32 [2, 1]) (declare-output y float32 []))
         (assert (and (>= x[0,0] 0) (<= x [0, 0] 1) (== x[1, 0] 5) (!= y x[0,0])))"""
     )
     (region,) = query.regions
-    assert (region.lower, region.upper, query.output_count) == ((0, 5), (1, 5), 1)
+    assert (ends(region), query.output_count) == (([0, 5], [1, 5]), 1)
     assert [is_unsafe(query, [1, 5, y]) for y in (0, 1, 2)] == [True, False, True]
 
 
 def test_property_6_of_acas_xu_has_two_boxes_of_four_clauses(shared_data):
     regions = read_vnnlib(shared_data / "vnncomp/acasxu/vnnlib/prop_6.vnnlib").regions
-    expected = [(Fraction("0.11140846"), 4), (Fraction("-0.499999896"), 4)]
-    assert [(x.lower[1], len(x.clauses)) for x in regions] == expected
+    expected = [(0.11140846, 4), (-0.499999896, 4)]
+    assert [(x.lower.nearest[1], len(x.clauses)) for x in regions] == expected
 
 
 NETWORK = "(declare-network f (declare-input x Real [1]) (declare-output y Real [1]))"
@@ -137,16 +152,15 @@ NETWORK = "(declare-network f (declare-input x Real [1]) (declare-output y Real 
     ("text", "message"),
     [
         (HEADER + "(assert\n  (<= Y_0 Y_7))", "line 7, column 11: `Y_7` is neither"),
-        (HEADER + "(assert (<= (* Y_0 X_0) 1))", "nonlinear"),
+        (HEADER + "(assert (<= (/ Y_0 X_0) 1))", "division by a variable"),
         (HEADER + "(assert (<= (/ Y_0 0) 1))", "divides by zero"),
         (HEADER + "(assert (<= Y_0 1e9999))", "range"),
         (HEADER + "(assert (<= Y_0 1)", "line 6, column 1: this `\\(` is never closed"),
         (HEADER + "(assert (or (<= Y_0 1) (<= Y_1 1)))" * 40, "limit of 100,000 clauses"),
         (HEADER + "(assert " + "(not " * 10**5, "nesting"),
-        (DECLARED + "(assert (<= 0 X_0 1)) (assert (<= X_1 1))", "line 2.*`X_1` is unbounded"),
         (HEADER + "(declare-const X_3 Real)", "without a gap"),
         (HEADER + "(check-sat)(assert false)", "follows `\\(check-sat\\)`"),
-        (NETWORK * 2, "several networks"),
+        (NETWORK * 2, "declared twice"),
         (NETWORK + "(assert (<= x[1] 0))", "no element"),
         ("; nothing", "no input"),
     ],
