@@ -17,6 +17,7 @@ from absint.frontends.onnx import interface
 from absint.frontends.onnx.function import OnnxFunction
 from absint.numerics.box import Box
 from absint.properties import terms
+from absint.properties.implied import implied_box
 from absint.properties.query import Clause, Query, Region
 from absint.search.confirmation import RealModel
 from absint.search.problem import Model, Problem
@@ -151,7 +152,7 @@ class Posed:
         return np.concatenate([x if x.dtype == bool else x.astype(self._dtype) for x in chosen])
 
     def _boxes(self, region: Region) -> tuple[Box, Box] | None:
-        """The outer and the inner box of points. None if an initializer lies outside the region."""
+        """The outer and the inner box of points. None if there is no such point."""
         outer, inner = (
             Box(self._by_input([x.lower for x in boxes]), self._by_input([x.upper for x in boxes]))
             for boxes in (
@@ -159,6 +160,10 @@ class Posed:
                 list(map(region.inner, self._types)),
             )
         )
+        outer = implied_box(region, outer)
+        if np.any(outer.lower > outer.upper):
+            return None
+        inner = Box(np.maximum(inner.lower, outer.lower), np.minimum(inner.upper, outer.upper))
         ends, sources = (outer.lower, outer.upper, inner.lower, inner.upper), self._query.sources
         for start, slot in zip(self._starts, self._slots, strict=False):
             if slot.initializer is not None:
