@@ -1,5 +1,6 @@
 """Read VNN-COMP's list of instances: a model, a property and a timeout in each row."""
 
+import ast
 import csv
 import math
 import os
@@ -10,14 +11,17 @@ from typing import NamedTuple
 from absint.frontends.files import read_bytes
 
 LARGEST_FILE = 2**26
+LONGEST_CELL = 2**16
 
 _MODEL = re.compile(r".+\.onnx(\.gz)?", re.IGNORECASE)
+_NAMED_MODELS = re.compile(r"\[\s*\(.*\)\s*,?\s*\]", re.DOTALL)
 
 
 class Instance(NamedTuple):
     """The paths are as the file gives them, which is relative to its folder."""
 
     model: str
+    """One file or several, as `model_files` reads them."""
     property: str
     timeout: float | None
 
@@ -47,6 +51,27 @@ def read_instances(path: str | os.PathLike[str]) -> list[Instance]:
     return instances
 
 
+def model_files(cell: str) -> list[tuple[str, Path]]:
+    """Each network's name and file, from `[('f', 'a.onnx'), ...]`. A plain path has no name."""
+    if pairs := _named_models(cell):
+        return [(name, Path(path)) for name, path in pairs]
+    return [("", Path(cell))]
+
+
+def _named_models(cell: str) -> list[tuple[str, str]] | None:
+    if len(cell) > LONGEST_CELL or not _NAMED_MODELS.fullmatch(cell):
+        return None
+    try:
+        pairs = ast.literal_eval(cell)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return None
+    is_valid = isinstance(pairs, list) and all(
+        isinstance(pair, tuple) and list(map(type, pair)) == [str, str] and all(pair)
+        for pair in pairs
+    )
+    return pairs if is_valid else None
+
+
 def _cells(line: str) -> list[str] | None:
     for separator in ",;\t| ":
         try:
@@ -54,7 +79,7 @@ def _cells(line: str) -> list[str] | None:
         except csv.Error:
             return None
         cells = [cell.strip() for cell in row if cell.strip()]
-        if len(cells) > 1 and _MODEL.fullmatch(cells[0]):
+        if len(cells) > 1 and (_MODEL.fullmatch(cells[0]) or _named_models(cells[0])):
             return cells
     return None
 

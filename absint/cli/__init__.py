@@ -12,14 +12,11 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
-
-import jax
 
 from absint import UnsupportedPrimitiveError, VetoError
-from absint.cli import audit, demo, replay, robust, suite, verify
+from absint.cli import audit, demo, replay, robust, suite, supports, verify
+from absint.cli.cache import choose_cache
 from absint.cli.exit_codes import ExitCode
-from absint.engine.disk import cache_folder, drop_broken
 from absint.search.solver import is_busy
 
 __all__ = ["main"]
@@ -29,6 +26,7 @@ COMMANDS = {
     "robust": robust,
     "verify": verify,
     "suite": suite,
+    "supports": supports,
     "audit": audit,
     "replay": replay,
 }
@@ -37,12 +35,13 @@ INPUT_ERRORS = (ValueError, TypeError, UnsupportedPrimitiveError)
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit code. Without `argv` it owns the process."""
-    arguments = _parser().parse_args(argv, argparse.Namespace(started=time.monotonic()))
-    if argv is not None:
+    known = argparse.Namespace(started=time.monotonic(), owns_process=argv is None)
+    arguments = _parser().parse_args(argv, known)
+    if not arguments.owns_process:
         return _run(arguments)
     # So far this process has only imported, which keeps one core busy.
     arguments.started -= time.process_time()
-    _choose_cache(arguments)
+    choose_cache(arguments.no_cache)
     code = _run(arguments)
     if is_busy() or code == ExitCode.INTERRUPTED:
         # Python would wait for a compilation that nobody needs any more, or crash under it.
@@ -50,16 +49,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
         os._exit(code)
     return code
-
-
-def _choose_cache(arguments: argparse.Namespace) -> None:
-    if arguments.no_cache:
-        jax.config.update("jax_enable_compilation_cache", False)
-    elif folder := os.environ.get("JAX_COMPILATION_CACHE_DIR"):
-        drop_broken(Path(folder))
-    elif os.access(folder := cache_folder(), os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def _run(arguments: argparse.Namespace) -> ExitCode:
@@ -99,7 +88,8 @@ def _parser() -> argparse.ArgumentParser:
         description="Verify neural networks with bounds that hold in floating point.",
         epilog="Start with `absint demo`.",
     )
-    parser.add_argument("--version", action="version", version=f"absint {_version()}")
+    parser.add_argument("--name", action="version", version="absint", help="show the name and exit")
+    parser.add_argument("--version", action="version", version=_version())
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

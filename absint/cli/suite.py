@@ -1,20 +1,21 @@
-"""Decide every instance of a VNN-COMP list in one process, and resume if it was stopped."""
+"""Decide every instance of a VNN-COMP list, and resume if it was stopped."""
 
 import argparse
-import time
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-from absint import Answer, Deployment, VetoError
-from absint.batching.journal import Record, digest, opened_journal
-from absint.cli import inputs, options
+from absint import Answer
+from absint.batching.journal import Record, opened_journal
+from absint.cli import options
+from absint.cli.cache import choose_cache
 from absint.cli.exit_codes import ExitCode
+from absint.cli.instance import Job, drafts, failure
 from absint.cli.status import progress_bar
-from absint.engine.running.task import compiling
-from absint.frontends import read_vnnlib
-from absint.frontends.instances import Instance, read_instances
-from absint.search.solver import is_busy
-from absint.verification.decision import DEFAULT_TIMEOUT, decide, prepare
+from absint.cli.worker import Worker, WorkerDied
+from absint.frontends.instances import read_instances
+from absint.verification.decision import DEFAULT_TIMEOUT
 
 VERSION = 1
 
@@ -48,19 +49,31 @@ def run(arguments: argparse.Namespace) -> ExitCode:
     with (
         opened_journal(arguments.output, header) as journal,
         progress_bar(quiet=arguments.quiet, total=len(instances), unit="instances") as bar,
+        closing(Worker(drafts, partial(choose_cache, arguments.no_cache))) as worker,
     ):
-        finished = {
-            str(x.get("instance")): x for x in journal.records if x.get("answer") in [*Answer]
-        }
+        finished = defaultdict(list)
+        for record in journal.records:
+            if record.get("answer") in [*Answer] and isinstance(
+                asked := record.get("instance"), dict
+            ):
+                finished[str(asked.get("model")), str(asked.get("property"))].append(record)
         for instance in instances:
-            asked = _question(instance, arguments)
-            if (record := finished.get(str(asked))) is None:
-                record = {"instance": asked} | _decide(asked, arguments)
+            job = Job(
+                instance=instance,
+                folder=arguments.instances.parent,
+                timeout=arguments.timeout or instance.timeout or DEFAULT_TIMEOUT,
+                deployment=arguments.deployment or "default",
+                prepare=arguments.prepare,
+                finished=finished[instance.model, instance.property],
+            )
+            # A program that calls `main` may have started JAX already, and then can't be forked.
+            record = _decide(job, worker if arguments.owns_process else None)
+            if not (is_reused := record in job.finished):
                 journal.add(record)
             counts[record["answer"]] += 1
             vetoed |= "vetoed" in record
             said = _remarks(record) if "seconds" in record else record["reason"]
-            said += " (from an earlier run)" * (str(asked) in finished)
+            said += " (from an earlier run)" * is_reused
             bar.write(f"{record['answer']:<8}{instance.model}  {instance.property}  {said}")
             bar.update()
     summary = ", ".join(f"{counts[answer]} {answer}" for answer in (*Answer, "error"))
@@ -75,42 +88,13 @@ def _remarks(record: Record) -> str:
     return f"{record['seconds']:7.1f} s  checked against {runtimes}"
 
 
-def _question(instance: Instance, arguments: argparse.Namespace) -> Record:
-    """All that a result depends on. One is reused only if none of this has changed."""
-    folder = arguments.instances.parent
-    return {
-        "model": instance.model,
-        "property": instance.property,
-        "sha256": [_model_digest(folder / instance.model), digest(folder / instance.property)],
-        "timeout": arguments.timeout or instance.timeout or DEFAULT_TIMEOUT,
-        "deployment": str(Deployment.preset(arguments.deployment or "default")),
-    }
-
-
-def _model_digest(path: Path) -> str | None:
+def _decide(job: Job, worker: Worker | None) -> Record:
+    if worker is None:
+        *_, last = drafts(job)
+        return dict(last.result)
     try:
-        with inputs.opened_model(path) as model:
-            return inputs.model_digest(path, model)
-    except Exception:  # Deciding the instance reports it.
-        return None
-
-
-def _decide(asked: Record, arguments: argparse.Namespace) -> Record:
-    folder, deployment = arguments.instances.parent, arguments.deployment or "default"
-    preparing = 0.0
-    while is_busy():
-        pass  # What is left of the last instance must not use up this one's time.
-    try:
-        query = read_vnnlib(folder / asked["property"])
-        with inputs.opened_model(folder / asked["model"]) as model, compiling(arguments.prepare):
-            if arguments.prepare:
-                start = time.monotonic()
-                prepare(model, query, deployment)
-                preparing = time.monotonic() - start
-            decision = decide(model, query, asked["timeout"], deployment, ask_onnxruntime=True)
-    except VetoError as error:
-        return {"answer": "error", "reason": str(error), "vetoed": True}
-    except Exception as error:  # One instance must not end the list.
-        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-        return {"answer": "error", "reason": f"{kind}{error}"}
-    return decision.to_dict() | {"prepare_seconds": round(preparing, 3)}
+        return dict(worker.run(job))
+    except WorkerDied as error:
+        reason, draft = error.args
+        paths = {"model": job.instance.model, "property": job.instance.property}
+        return failure(draft["instance"] if draft else paths, reason)

@@ -1,22 +1,41 @@
-"""Decide a VNN-LIB property of an ONNX model: unsat, sat, unknown or timeout."""
+"""Decide a VNN-LIB property of ONNX models: unsat, sat, unknown or timeout."""
 
 import argparse
 import json
+import sys
 import time
 from pathlib import Path
 
+from onnx import numpy_helper
+
+from absint import Answer, Decision
 from absint.cli import inputs, options
 from absint.cli.exit_codes import ExitCode
 from absint.cli.status import progress_bar
 from absint.engine.running.task import compiling
 from absint.frontends import read_vnnlib
-from absint.frontends.files import write_text
-from absint.verification.decision import DEFAULT_TIMEOUT, decide, prepare
+from absint.frontends.files import write_text, writing
+from absint.frontends.instances import model_files
+from absint.verification.decision import DEFAULT_TIMEOUT, assignment, decide, prepare
+from absint.verification.networks import check_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    inputs.add_model_argument(parser)
-    parser.add_argument("property", type=Path, metavar="PROPERTY", help="a .vnnlib or .vnnlib.gz")
+    parser.usage = (
+        "%(prog)s MODEL PROPERTY [options]\n"
+        "       %(prog)s PROPERTY --network NAME=FILE [--network NAME=FILE ...] [options]"
+    )
+    parser.add_argument("first", metavar="MODEL", help="an .onnx or .onnx.gz file")
+    second = parser.add_argument("second", metavar="PROPERTY", help="a .vnnlib or .vnnlib.gz")
+    # With `nargs="?"`, no option could stand between the two.
+    second.required = False
+    parser.add_argument(
+        "--network",
+        type=_named_file,
+        action="append",
+        metavar="NAME=FILE",
+        help="the model of a declared network. The output is then in VNN-LIB 2.0's form",
+    )
     parser.add_argument(
         "--timeout",
         type=options.positive,
@@ -29,34 +48,83 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--result-file", type=Path, metavar="F", help="write VNN-COMP's result file"
     )
+    parser.add_argument(
+        "--serialise-assignments",
+        type=Path,
+        metavar="FOLDER",
+        help="write a counterexample to a 2.0 query as one TensorProto for each variable",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object, not a summary")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
     parser.add_argument(
-        "--prepare", action="store_true", help="only fill the cache for a later run with --compile"
+        "--prepare", action="store_true", help="only fill the compilation cache for a later run"
     )
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not name or not path:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=FILE")
+    return name, Path(path)
 
 
 def run(arguments: argparse.Namespace) -> ExitCode:
     if arguments.prepare and (arguments.result_file or arguments.json):
         raise ValueError("--prepare gives no result, so it takes neither --result-file nor --json.")
+    if bool(arguments.network) == (arguments.second is not None):
+        raise ValueError("Give either MODEL PROPERTY, or PROPERTY with --network NAME=FILE.")
+    query_file = Path(arguments.first if arguments.network else arguments.second)
+    files = arguments.network or model_files(arguments.first)
+    paths, folder = [path for _, path in files], arguments.serialise_assignments
     if arguments.result_file:
-        options.check_output(arguments.result_file, arguments.model, arguments.property)
+        options.check_output(arguments.result_file, query_file, *paths)
         # If this run fails, an earlier run's answer must not pass for its own.
         write_text(arguments.result_file, "error\n")
-    query, deployment = read_vnnlib(arguments.property), arguments.deployment or "default"
+    query, deployment = read_vnnlib(query_file), arguments.deployment or "default"
+    if arguments.network and query.networks:
+        check_names(query, [name for name, _ in files])
+    if folder and not query.networks:
+        raise ValueError("--serialise-assignments needs a 2.0 query, which declares its tensors.")
+    if folder:
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
     with (
-        inputs.opened_model(arguments.model) as model,
+        inputs.opened_models(paths) as loaded,
         progress_bar(quiet=arguments.quiet),
         compiling(arguments.compile or arguments.prepare),
     ):
+        models = inputs.models_for(query, files, loaded)
         if arguments.prepare:
-            prepare(model, query, deployment)
+            prepare(models, query, deployment)
             return ExitCode.FINISHED
         left = max(arguments.timeout - (time.monotonic() - arguments.started), 0)
-        decision = decide(model, query, left, deployment, ask_onnxruntime=True)
+        decision = decide(models, query, left, deployment, ask_onnxruntime=True)
     try:
         if arguments.result_file:
             write_text(arguments.result_file, decision.to_vnncomp())
+        if folder:
+            _serialise(decision, folder)
     finally:
-        print(json.dumps(decision.to_dict(), allow_nan=False) if arguments.json else decision)
+        _print(decision, arguments)
     return ExitCode.FINISHED
+
+
+def _serialise(decision: Decision, folder: Path) -> None:
+    for tensor, values in assignment(decision):
+        array = values.astype(values.dtype if tensor.dtype is None else tensor.dtype)
+        proto = numpy_helper.from_array(array.reshape(tensor.shape), tensor.name)
+        with writing(path := folder / f"{tensor.name}.pb"):
+            path.write_bytes(proto.SerializeToString())
+
+
+def _print(decision: Decision, arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        print(json.dumps(decision.to_dict(), allow_nan=False))
+    elif not arguments.network:
+        print(decision)
+    else:
+        # The standard keeps standard output for the answer and the assignment.
+        print("timed-out" if decision.answer == Answer.TIMEOUT else decision.answer)
+        if not arguments.serialise_assignments:
+            print(decision.to_vnncomp().partition("\n")[2], end="")
+        print(str(decision).partition("\n")[2], file=sys.stderr)

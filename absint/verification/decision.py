@@ -195,6 +195,20 @@ def prepare(f: Models, query: Query, deployment: Deployment | str) -> None:
     real.panel.ask(*(x[None] for x in real.arguments(np.zeros(first.shape, first.dtype))))
 
 
+def timed_out(seconds: float, dtype: str, deployment: str) -> Decision:
+    """For a run that was stopped before it could say so itself."""
+    return Decision(
+        answer=Answer.TIMEOUT,
+        counterexample=None,
+        reason="",
+        subproblems=0,
+        seconds=seconds,
+        dtype=dtype,
+        deployment=deployment,
+        _query=Query(input_count=0, output_count=0, regions=()),
+    )
+
+
 def assignment(decision: Decision) -> list[tuple[Tensor, np.ndarray]]:
     """The counterexample's flat value for each tensor of a 2.0 query, in the declared order."""
     if (found := decision.counterexample) is None:

@@ -79,30 +79,16 @@ def calls_of(models: Models, query: Query, input_shape: Any, dtype: Any) -> list
         check_model(models)
         slots = _undeclared_slots(models, query.input_count, input_shape, dtype)
         return [Call(models, slots, query.output_count)]
-    named = dict(models) if isinstance(models, Mapping) else by_name(query, [models])
+    named = models if isinstance(models, Mapping) else {query.networks[0].name: models}
     check_names(query, list(named))
     if input_shape is not None and any(len(x.inputs) > 1 for x in query.networks):
         input_shape = None
     return [_call(named[x.equal_to or x.name], x, input_shape, dtype) for x in query.networks]
 
 
-def needed_names(query: Query) -> list[str]:
-    return [x.name for x in query.networks if not x.equal_to]
-
-
-def by_name(query: Query, models: Sequence[Any]) -> dict[str, Any]:
-    """Name the models in the order of the query's declarations."""
-    needed = needed_names(query)
-    if len(models) != len(needed):
-        raise ValueError(
-            f"The query needs one model for each of its networks {', '.join(needed)}, but got "
-            f"{len(models)}. Give each by name."
-        )
-    return dict(zip(needed, models, strict=True))
-
-
 def check_names(query: Query, given: Sequence[str]) -> None:
-    needed, copies = needed_names(query), {x.name: x.equal_to for x in query.networks}
+    copies = {x.name: x.equal_to for x in query.networks}
+    needed = [name for name, original in copies.items() if not original]
     faults = [f"`{name}` has no model" for name in needed if name not in given]
     for name in given:
         if name not in copies:
@@ -110,7 +96,10 @@ def check_names(query: Query, given: Sequence[str]) -> None:
         elif name not in needed:
             faults.append(f"`{name}` is equal to `{copies[name]}` and takes no model of its own")
     if faults:
-        raise ValueError(f"The models don't match the query: {'; '.join(faults)}.")
+        raise ValueError(
+            f"The models don't match the query: {'; '.join(faults)}. Give one for each of "
+            f"{', '.join(needed)}: in a dict, or with --network NAME=FILE."
+        )
 
 
 def _undeclared_slots(f: Function, count: int, shape: Any, dtype: Any) -> list[Slot]:

@@ -10,7 +10,8 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from absint.cli import suite
+from absint.batching.journal import digest
+from absint.cli import inputs, suite
 from absint.frontends.instances import read_instances
 from tests.frontends.onnx.models import run_onnxruntime, save
 
@@ -80,10 +81,10 @@ def test_a_suite_goes_on_after_an_error_and_resumes_after_a_kill(absint, monkeyp
 def test_an_interrupt_loses_no_finished_result(absint, monkeypatch):
     decide = suite._decide
 
-    def interrupted(asked, arguments):
-        if asked["property"] != "safe.vnnlib":
+    def interrupted(job, worker):
+        if job.instance.property != "safe.vnnlib":
             raise KeyboardInterrupt
-        return decide(asked, arguments)
+        return decide(job, worker)
 
     monkeypatch.setattr(suite, "_decide", interrupted)
     assert (absint("suite", "instances.csv").code, answers()) == (130, ["unsat"])
@@ -91,10 +92,9 @@ def test_an_interrupt_loses_no_finished_result(absint, monkeypatch):
 
 def test_stored_results_of_version_1_are_resumed_unless_a_file_has_changed(absint):
     header, record = map(json.loads, STORED_RESULTS.read_text().splitlines())
-    record["instance"]["sha256"] = [
-        suite._model_digest(Path("model.onnx")),
-        suite.digest(Path("safe.vnnlib")),
-    ]
+    with inputs.opened_model(path := Path("model.onnx")) as model:
+        digests = [inputs.model_digest(path, model), digest(Path("safe.vnnlib"))]
+    record["instance"]["sha256"] = digests
     Path("results.jsonl").write_text(f"{json.dumps(header)}\n{json.dumps(record)}\n")
     Path("instances.csv").write_text("model.onnx,safe.vnnlib,60")
     command = "suite", "instances.csv", "--deployment", "cpu"
