@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--serialise-assignments",
+        "--assignments",
         type=Path,
         metavar="FOLDER",
         help="write a counterexample to a 2.0 query as one TensorProto for each variable",

@@ -99,6 +99,15 @@ class Region:
     """As (lower or upper, input), whether the bound is strict. A proof covers the closed box."""
     clauses: tuple[Clause, ...]
 
+    @classmethod
+    def stack(cls, regions: Sequence["Region"]) -> "Region":
+        """The boxes as the rows of one, so that all are rounded at once. It has no clause."""
+        lower, upper = (
+            Reals(np.array([x.nearest for x in ends]), np.array([x.residual for x in ends]))
+            for ends in ([x.lower for x in regions], [x.upper for x in regions])
+        )
+        return cls(lower, upper, np.stack([x.is_open for x in regions], axis=1), ())
+
     def outer(self, dtype: Any) -> Box:
         """The box, rounded outward. An unbounded input ends at the largest finite number."""
         lower, upper = self.lower.rounded(dtype, -1), self.upper.rounded(dtype, 1)
@@ -114,10 +123,10 @@ class Region:
         The ends cross only for an input whose interval lies beyond the type's range.
         """
         box = self._floats(dtype)
-        if (empty := np.flatnonzero(box.lower > box.upper)).size:
-            nearest = self.lower[empty].to_nearest(dtype)
-            is_finite = np.isfinite(nearest)
-            box.lower[empty[is_finite]] = box.upper[empty[is_finite]] = nearest[is_finite]
+        if (is_empty := box.lower > box.upper).any():
+            nearest = self.lower[is_empty].to_nearest(dtype)
+            for end in (box.lower, box.upper):
+                end[is_empty] = np.where(np.isfinite(nearest), nearest, end[is_empty])
         return box
 
     def lacks_float(self, dtype: Any) -> np.ndarray:
@@ -191,3 +200,8 @@ class Query:
     terms: tuple[Term, ...] = ()
     sources: np.ndarray | None = None
     """For each input, the first that it is asserted to equal. Constraints read only those."""
+
+    @property
+    def is_typed(self) -> bool:
+        """Whether the variables are floats. Otherwise all are real."""
+        return any(x.inputs[0].dtype is not None for x in self.networks)

@@ -36,7 +36,7 @@ class Term(NamedTuple):
 def evaluate(terms: Sequence[Term], z: Any, keep: Callable[[Any], Any] = lambda x: x) -> Any:
     """The terms at the values `z`, in NumPy or in JAX. A real one is rounded to the type of `z`.
 
-    Terms of one pattern are computed together. `keep` is applied to the result of each step.
+    Terms of one pattern are computed together. `keep` is applied to constants and to each result.
     """
     groups = defaultdict(list)
     for at, term in enumerate(terms):
@@ -47,7 +47,7 @@ def evaluate(terms: Sequence[Term], z: Any, keep: Callable[[Any], Any] = lambda 
         if isinstance(first, Variable):
             return z[np.array([x.at for x in expressions])].astype(dtype)
         if not isinstance(first, Operation):
-            return np.array(expressions, dtype)
+            return keep(np.array(expressions, dtype))
         columns = zip(*(x.operands for x in expressions), strict=True)
         operands = [together(column, dtype) for column in columns]
         if first.operator == "-" and len(operands) == 1:

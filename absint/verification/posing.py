@@ -1,8 +1,8 @@
 """Pose a query to the search: one function of one array, and linear constraints on its result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any
 
 import jax
@@ -25,6 +25,8 @@ from absint.verification.networks import Call
 from absint.veto.function import OwnFunction
 from absint.veto.panel import Panel, Runtime
 from absint.veto.session import OnnxSession, OnnxSessions
+
+ENDS_AT_ONCE = 2**18
 
 
 class Posed:
@@ -78,7 +80,7 @@ class Posed:
     def input_of(self, point: np.ndarray) -> np.ndarray:
         """The values of the query's inputs. Each is rounded to its type, if it declares one."""
         flat = self._flat_input(point)
-        if any(x.inputs[0].dtype is not None for x in self._query.networks):
+        if self._query.is_typed:
             parts = zip(self._parts(flat), self._slots, strict=True)
             flat = np.concatenate([x.astype(slot.dtype).astype(flat.dtype) for x, slot in parts])
         return flat.reshape(self._shape)
@@ -95,7 +97,7 @@ class Posed:
         if (exact := terms.exact_values(self._query.terms, z)) is None:
             return None
         counts = [
-            int(self._by_input([region.lacks_float(dtype) for dtype in self._types]).sum())
+            int(self._lacks_float(region).sum())
             for region, problem in self._regions
             if np.all((problem.inner.lower <= point) & (point <= problem.inner.upper))
             and any(all(x.holds(exact) for x in clause) for clause in region.clauses)
@@ -118,7 +120,7 @@ class Posed:
         return point.ravel() if sources is None else point.ravel()[sources]
 
     def _parts(self, flat: Any) -> list[Any]:
-        return [flat[start:end] for start, end in zip(self._starts, self._starts[1:], strict=False)]
+        return [flat[..., start:end] for start, end in pairwise(self._starts)]
 
     def _arguments(self, point: Any) -> list[Any]:
         if len(self._slots) == 1 and self._query.sources is None and self._calls[0].arity:
@@ -132,8 +134,8 @@ class Posed:
     @cached_property
     def _regions(self) -> list[tuple[Region, Problem]]:
         posed = []
-        for region in self._query.regions:
-            if boxes := self._boxes(region):
+        for region, outer, inner in self._rounded_regions():
+            if boxes := self._narrowed(region, outer, inner):
                 outer, inner = (box.map(lambda end: end.reshape(self._shape)) for box in boxes)
                 clauses = tuple(map(self._renumbered, region.clauses))
                 posed.append((region, Problem.of(outer, inner, clauses, self.model)))
@@ -149,18 +151,31 @@ class Posed:
             return arrays[0]
         parts = {dtype: self._parts(x) for dtype, x in zip(self._types, arrays, strict=True)}
         chosen = [parts[slot.dtype][at] for at, slot in enumerate(self._slots)]
-        return np.concatenate([x if x.dtype == bool else x.astype(self._dtype) for x in chosen])
+        return np.concatenate([x if x.dtype == bool else x.astype(self._dtype) for x in chosen], -1)
 
-    def _boxes(self, region: Region) -> tuple[Box, Box] | None:
-        """The outer and the inner box of points. None if there is no such point."""
-        outer, inner = (
-            Box(self._by_input([x.lower for x in boxes]), self._by_input([x.upper for x in boxes]))
-            for boxes in (
-                list(map(region.outer, self._types)),
-                list(map(region.inner, self._types)),
-            )
-        )
-        outer = implied_box(region, outer)
+    def _lacks_float(self, region: Region) -> np.ndarray:
+        return self._by_input([region.lacks_float(dtype) for dtype in self._types])
+
+    def _rounded_regions(self) -> Iterator[tuple[Region, Box, Box]]:
+        """Each with its outer and its inner box."""
+        count = max(ENDS_AT_ONCE // self._query.input_count, 1)
+        for start in range(0, len(self._query.regions), count):
+            regions = self._query.regions[start : start + count]
+            stack = Region.stack(regions)
+            ends = [
+                self._by_input(by_type)
+                for boxes in (list(map(x, self._types)) for x in (stack.outer, stack.inner))
+                for by_type in ([x.lower for x in boxes], [x.upper for x in boxes])
+            ]
+            # An input of a declared type is a float itself, so nothing is rounded to the nearest.
+            lacking = self._lacks_float(stack) if self._query.is_typed else None
+            for at, region in enumerate(regions):
+                if lacking is None or not lacking[at].any():
+                    yield region, Box(ends[0][at], ends[1][at]), Box(ends[2][at], ends[3][at])
+
+    def _narrowed(self, region: Region, outer: Box, inner: Box) -> tuple[Box, Box] | None:
+        """The boxes of points, with implied bounds and initializers. None if no point is left."""
+        outer = implied_box(self._query, region, outer)
         if np.any(outer.lower > outer.upper):
             return None
         inner = Box(np.maximum(inner.lower, outer.lower), np.minimum(inner.upper, outer.upper))

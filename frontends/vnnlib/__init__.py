@@ -1,4 +1,4 @@
-"""Read VNN-LIB 1.0 properties, and 2.0 queries about one network."""
+"""Read VNN-LIB 1.0 properties and 2.0 queries."""
 
 import os
 from pathlib import Path

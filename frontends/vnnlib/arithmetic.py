@@ -65,11 +65,9 @@ class Arithmetic:
         first, *rest = (self._expression(x, dtype) for x in form.items[1:])
         if form.head == "-" and not rest:
             return -first if isinstance(first, float) else Operation("-", (first,))
-        while isinstance(first, float) and rest and isinstance(second := rest[0], float):
-            exact = OPERATORS[form.head](Fraction(first), Fraction(second))
-            first = float(nearest(exact, dtype, form))
-            del rest[0]
-        return Operation(form.head, (first, *rest)) if rest else first
+        if form.head == "-" and len(rest) > 1:
+            return _long_difference(first, rest, dtype, form)
+        return _folded(form.head, [first, *rest], dtype, form)
 
     def _of_expression(self, expression: Expression, dtype: np.dtype) -> Linear:
         if isinstance(expression, Variable):
@@ -122,6 +120,33 @@ class Arithmetic:
             elif x:
                 linear[self._index(Term(Operation("*", tuple(map(Variable, factors))), None))] = x
         return linear
+
+
+def _folded(
+    operator: str, operands: Sequence[Expression], dtype: np.dtype, form: SExpression
+) -> Expression:
+    """The operation, with the constants that it starts with combined."""
+    first, *rest = operands
+    while isinstance(first, float) and rest and isinstance(second := rest[0], float):
+        exact = OPERATORS[operator](Fraction(first), Fraction(second))
+        first = float(nearest(exact, dtype, form))
+        del rest[0]
+    return Operation(operator, (first, *rest)) if rest else first
+
+
+def _long_difference(
+    first: Expression, rest: Sequence[Expression], dtype: np.dtype, form: SExpression
+) -> Expression:
+    """`(- a b c)` is (a - b) - c in the standard's prose, and a - (b + c) in its formal semantics.
+
+    A proof covers both, as it does every order of a sum, provided that no step is taken here.
+    """
+    if not all(isinstance(x, float) for x in (first, *rest)):
+        return Operation("-", (first, *rest))
+    result = _folded("-", [first, *rest], dtype, form)
+    if result != _folded("-", [first, _folded("+", rest, dtype, form)], dtype, form):
+        raise form.error(f"in {dtype} this depends on the order. Subtract one number at a time")
+    return result
 
 
 def _variables(form: SExpression) -> Iterator[SExpression]:

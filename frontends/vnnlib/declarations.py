@@ -38,6 +38,11 @@ class Declarations:
         self._tensors: dict[str, Tensor] = {}
         self._starts: dict[str, int] = {}
 
+    @property
+    def is_typed(self) -> bool:
+        """Whether the variables are floats. Otherwise all are real."""
+        return any(x.dtype is not None for x in self._tensors.values())
+
     def add_scalar(self, form: SExpression) -> None:
         words = [x.word for x in form.items[1:] if x.word]
         match = _SCALAR.fullmatch(words[0]) if len(words) == 2 else None

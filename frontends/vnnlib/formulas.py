@@ -93,6 +93,8 @@ class Formulas:
                 at: checked(a[at] - x, form) if at in a else -x for at, x in b.items()
             }
             if not any(x for at, x in difference.items() if at is not None):
+                if less and greater and set(a) != {None} and self._declarations.is_typed:
+                    raise form.error("this holds only for NaN, which can't be searched for")
                 constant = difference.get(None, 0)
                 holds = less if constant < 0 else greater if constant > 0 else equal
                 parts.append([()] if holds else [])
