@@ -75,11 +75,11 @@ def _equation(at: int, term: Term, sources: np.ndarray | None) -> set[Constraint
     if term.dtype is None or len(operands) != 2 or any(isinstance(x, Operation) for x in operands):
         return set()
     a, b = operands
-    if operator != "*":
+    if operator in ("+", "-"):
         summands = [(a, 1.0), (b, 1.0 if operator == "+" else -1.0)]
-    elif isinstance(a, float):
+    elif operator == "*" and isinstance(a, float):
         summands = [(b, a)]
-    elif isinstance(b, float):
+    elif operator == "*" and isinstance(b, float):
         summands = [(a, b)]
     else:
         return set()

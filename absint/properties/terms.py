@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
 class Variable(NamedTuple):

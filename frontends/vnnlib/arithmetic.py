@@ -57,12 +57,9 @@ class Arithmetic:
             return float(nearest(value, dtype, form))
         if form.word:
             return Variable(self._declarations.element(form).at)
-        if form.head not in OPERATORS or len(form.items) < 2:
-            raise form.error(
-                f"expected a number, a variable, `+`, `-` or `*` of {dtype}, "
-                f"not `({form.head} ...)`"
-            )
-        first, *rest = (self._expression(x, dtype) for x in form.items[1:])
+        first, *rest = (self._expression(x, dtype) for x in _operands(form))
+        if form.head == "/":
+            _check_divisors([x if isinstance(x, float) else None for x in rest], form)
         if form.head == "-" and not rest:
             return -first if isinstance(first, float) else Operation("-", (first,))
         if form.head == "-" and len(rest) > 1:
@@ -84,17 +81,15 @@ class Arithmetic:
             return {(): value}
         if form.word:
             return {(self._declarations.element(form).at,): _ONE}
-        if form.head not in (*OPERATORS, "/") or len(form.items) < 2:
-            raise form.error(
-                f"expected a number, a variable, `+`, `-`, `*` or `/`, not `({form.head} ...)`"
-            )
-        result, *rest = map(self._polynomial, form.items[1:])
+        result, *rest = map(self._polynomial, _operands(form))
         if form.head == "+":
             return _sum([result, *rest], form)
         if form.head == "-":
             return _sum([result, *map(_negated, rest)], form) if rest else _negated(result)
-        for other in rest:
-            factor = other if form.head == "*" else _reciprocal(other, form)
+        if form.head == "/":
+            _check_divisors([x[()] if set(x) == {()} else None for x in rest], form)
+            rest = [{(): 1 / x[()]} for x in rest]
+        for factor in rest:
             result = self._product(result, factor, form)
         return result
 
@@ -161,12 +156,20 @@ def _negated(polynomial: Polynomial) -> Polynomial:
     return {factors: -x for factors, x in polynomial.items()}
 
 
-def _reciprocal(polynomial: Polynomial, form: SExpression) -> Polynomial:
-    if set(polynomial) != {()}:
+def _operands(form: SExpression) -> Sequence[SExpression]:
+    if form.head not in OPERATORS or len(form.items) < 2:
+        raise form.error(
+            f"expected a number, a variable, `+`, `-`, `*` or `/`, not `({form.head} ...)`"
+        )
+    return form.items[1:]
+
+
+def _check_divisors(divisors: Sequence[Fraction | float | None], form: SExpression) -> None:
+    """None stands for one that isn't a constant."""
+    if None in divisors:
         raise form.error("division by a variable is not supported")
-    if not polynomial[()]:
+    if 0 in divisors:
         raise form.error("this divides by zero")
-    return {(): 1 / polynomial[()]}
 
 
 def _sum(polynomials: Sequence[Polynomial], form: SExpression) -> Polynomial:
