@@ -13,6 +13,7 @@ from jax import Array
 from absint.engine.tracing import check_model, model_dtype
 from absint.frontends.onnx import interface
 from absint.frontends.onnx.function import OnnxFunction, example_shape
+from absint.frontends.onnx.loading import Input
 from absint.numerics.formats import is_float
 from absint.properties.query import Network, Query, Tensor
 
@@ -135,7 +136,7 @@ def _call(f: Function, network: Network, input_shape: Any, dtype: Any) -> Call:
             elif default is not None:
                 fed.append(declared.name)
         f = interface.opened_up(f, fed, [x.node for x in network.hidden])
-        shapes: list[Any] = [example_shape(x) for x, _ in listed]
+        shapes: list[Any] = [_shape(x, y) for (x, _), y in zip(listed, tensors, strict=True)]
         types = [_input_type(f, x.dtype if dtype is None else dtype) for x, _ in listed]
     elif network.hidden:
         raise ValueError(
@@ -158,6 +159,14 @@ def _call(f: Function, network: Network, input_shape: Any, dtype: Any) -> Call:
     _check_types("inputs", tensors, types)
     slots = list(map(Slot, map(tuple, shapes), types, initializers))
     return Call(f, slots, sum(x.size for x in network.results), network.results, fed)
+
+
+def _shape(declared: Input, tensor: Tensor) -> tuple[int | None, ...] | None:
+    """That of one example, unless the query asks for several along an open leading axis."""
+    axes = declared.shape
+    if axes and len(axes) == len(tensor.shape) and isinstance(axes[0], str) and tensor.shape[0] > 1:
+        return tuple(None if isinstance(size, str) else size for size in axes)
+    return example_shape(declared)
 
 
 def _input_type(f: Function, dtype: Any) -> np.dtype:
