@@ -3,11 +3,14 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 from onnx.helper import make_node
 
 from absint.batching.journal import digest
@@ -65,6 +68,85 @@ def test_a_query_of_version_2_gets_that_versions_assignment(absint):
     absint("verify", "model.onnx", "new.vnnlib", "--result-file", "out.txt")
     expected = "sat\nX float32 [1,2]\n2.0\n0.5\nY float32 [1,1]\n1.5\n"
     assert Path("out.txt").read_text() == expected
+
+
+def write_pair(relation=""):
+    """A query whose only counterexample gives f the input (2, 0.5), and g (1, 0)."""
+    Path("pair.vnnlib").write_text(
+        f"""(vnnlib-version <2.0>)
+        (declare-network f (declare-input A float32 [1, 2]) (declare-output P float32 [1, 1]))
+        (declare-network g {relation}
+            (declare-input B float32 [1, 2]) (declare-output Q float32 [1, 1]))
+        (assert (and (== A[0,0] 2) (== A[0,1] 0.5) (== B[0,0] 1) (== B[0,1] 0)))
+        (assert (> P[0,0] Q[0,0]))"""
+    )
+
+
+def test_the_standards_command_prints_only_the_answer_and_the_assignment(absint):
+    write_pair()
+    result = absint("verify", "pair.vnnlib", "--network", "g=model.onnx", "--network=f=model.onnx")
+    assert result.out.splitlines() == [
+        *("sat", "A float32 [1,2]", "2.0", "0.5", "P float32 [1,1]", "1.5"),
+        *("B float32 [1,2]", "1.0", "0.0", "Q float32 [1,1]", "1.0"),
+    ]
+    assert "jax, onnxruntime" in result.err
+
+
+def test_an_assignment_is_serialised_as_tensors(absint):
+    write_pair("(equal-to f)")
+    command = "verify", "pair.vnnlib", "--network", "f=model.onnx", "--serialise-assignments", "a/b"
+    assert absint(*command).out == "sat\n"
+    assert sorted(x.stem for x in Path("a/b").iterdir()) == ["A", "B", "P", "Q"]
+    found = numpy_helper.to_array(onnx.load_tensor("a/b/A.pb"))
+    np.testing.assert_array_equal(found, np.float32([[2, 0.5]]), strict=True)
+
+
+def test_the_standards_command_has_its_own_word_for_a_timeout(absint):
+    result = absint("verify", "safe.vnnlib", "--network", "f=model.onnx", "--timeout", "1e-9")
+    assert (result.code, result.out) == (0, "timed-out\n")
+
+
+@pytest.mark.parametrize(
+    ("relation", "names", "message"),
+    [
+        ("", "f", "`g` has no model"),
+        ("", "fgh", "declares no network `h`"),
+        ("", "ffg", "two models"),
+        ("(equal-to f)", "fg", "takes no model of its own"),
+        ("", "", "Give either"),
+    ],
+)
+def test_too_few_or_too_many_networks_are_an_error(absint, relation, names, message):
+    write_pair(relation)
+    result = absint("verify", "pair.vnnlib", *(f"--network={x}=model.onnx" for x in names))
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
+
+
+def test_the_tool_describes_itself(absint):
+    assert absint("--name").out == "absint\n"
+    assert absint("supports", "--vnnlib-versions").out == "1.0\n2.0\n"
+    assert "Gemm" in absint("supports", "--onnx-operators").out.splitlines()
+    oldest, newest = map(int, absint("supports", "--onnx-opset-versions").out.split())
+    assert oldest <= 13 <= newest
+    assert absint("supports").code == 2
+
+
+def test_a_row_of_a_suite_may_name_several_networks(absint):
+    write_pair("(equal-to f)")
+    models = [("f", "model.onnx"), ("g", "model.onnx")]
+    Path("instances.csv").write_text(f'"{models}",pair.vnnlib,60')
+    assert (absint("suite", "instances.csv").code, answers()) == (0, ["sat"])
+
+
+def test_a_suite_in_its_own_process_stops_reading_a_slow_property_at_its_timeout():
+    slow = "".join(f"(assert (<= (+ Y_0 X_0) {at}.5))" for at in range(500_000))
+    Path("slow.vnnlib").write_text(Path("safe.vnnlib").read_text() + slow)
+    Path("instances.csv").write_text("model.onnx,slow.vnnlib,0.5\nmodel.onnx,safe.vnnlib,300")
+    command = [sys.executable, "-m", "absint", "suite", "instances.csv", "--no-cache"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert answers() == ["timeout", "unsat"]
+    assert json.loads(Path("results.jsonl").read_text().splitlines()[1])["seconds"] == 0.5
 
 
 def test_a_suite_goes_on_after_an_error_and_resumes_after_a_kill(absint, monkeypatch):

@@ -2,6 +2,7 @@
 
 import gzip
 import operator
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -139,6 +140,32 @@ def test_version_2_indexes_tensors_in_row_major_order():
     assert [is_unsafe(query, [1, 5, y]) for y in (0, 1, 2)] == [True, False, True]
 
 
+@seeded
+@given(st.sampled_from(["float16", "float32", "float64"]), st.floats(-6e4, 6e4))
+def test_a_constant_is_rounded_to_its_declared_type_as_numpy_does(name, x):
+    query = parse_vnnlib(NETWORK.replace("Real", name) + f"(assert (<= x[0] {Decimal(x):f}))")
+    assert query.regions[0].upper.nearest[0] == np.dtype(name).type(x)
+
+
+def test_a_decimal_beside_a_tie_is_rounded_once():
+    """In float64 it is 1 + 2⁻²⁴, which a second rounding would take down to 1."""
+    x = "1.000000059604644775390625000001"
+    for text in (TYPED, NETWORK):
+        (region,) = parse_vnnlib(f"{text}(assert (== x[0] {x}))").regions
+        assert region.inner(np.float32).lower[0] == 1 + 2.0**-23
+
+
+def test_boxes_that_repeat_their_comparisons_are_kept_apart():
+    boxes = [(a, b) for a in range(3) for b in range(3)]
+    disjuncts = (
+        f"(and {f'(>= X_0 {a}) (<= X_0 3) (>= X_1 {b}) (<= X_1 3) ' * 2} (<= Y_0 {a}))"
+        for a, b in boxes
+    )
+    query = parse_vnnlib(f"{DECLARED}(assert (or {' '.join(disjuncts)}))")
+    assert [ends(x) for x in query.regions] == [([a, b], [3, 3]) for a, b in boxes]
+    assert [-x.clauses[0][0].constant for x in query.regions] == [a for a, _ in boxes]
+
+
 def test_property_6_of_acas_xu_has_two_boxes_of_four_clauses(shared_data):
     regions = read_vnnlib(shared_data / "vnncomp/acasxu/vnnlib/prop_6.vnnlib").regions
     expected = [(0.11140846, 4), (-0.499999896, 4)]
@@ -146,6 +173,8 @@ def test_property_6_of_acas_xu_has_two_boxes_of_four_clauses(shared_data):
 
 
 NETWORK = "(declare-network f (declare-input x Real [1]) (declare-output y Real [1]))"
+TYPED = NETWORK.replace("Real", "float32")
+OTHER = "(declare-network g {} (declare-input a float16 [1]) (declare-output b float16 [1]))"
 
 
 @pytest.mark.parametrize(
@@ -163,6 +192,22 @@ NETWORK = "(declare-network f (declare-input x Real [1]) (declare-output y Real 
         (NETWORK * 2, "declared twice"),
         (NETWORK + "(assert (<= x[1] 0))", "no element"),
         ("; nothing", "no input"),
+        ("(vnnlib-version <3.0>)" + NETWORK, "only versions 1 and 2"),
+        (NETWORK + DECLARED, "can't be mixed"),
+        (NETWORK.replace("Real", "int32"), "`int32` is not supported"),
+        (NETWORK + OTHER.format(""), "must use no other type"),
+        (TYPED + OTHER.format("(equal-to f)"), "`a` is float16 .1., but `x` is float32"),
+        (TYPED + OTHER.format("(equal-to g)"), "an earlier network"),
+        (TYPED + OTHER.format("(isomorphic-to f) (equal-to f)"), "at most one"),
+        (TYPED + OTHER.format("(declare-hidden h float16 [1])"), '"NODE"'),
+        (TYPED + OTHER.format("(isomorphic-to f)") + "(assert (<= y[0] b[0]))", "one type"),
+        (TYPED + "(assert (<= 0 1))", "no variable"),
+        (TYPED + "(assert (<= y[0] 1e39))", "past the range of float32"),
+        (TYPED + "(assert (<= (/ 1 y[0]) 1))", "division by a variable"),
+        (TYPED + "(assert (<= (/ y[0] 1e-60) 1))", "divides by zero"),
+        (TYPED + "(assert (<= y[0] (- 1 1e8 -1e8)))", "depends on the order"),
+        (TYPED + "(assert (!= y[0] y[0]))", "only for NaN"),
+        (HEADER + f"(assert (<= (* {'Y_0 ' * 65}) 1))", "degree 64"),
     ],
     ids=lambda x: x[-25:],
 )
