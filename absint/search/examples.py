@@ -1,5 +1,6 @@
 """Attack, or branch and bound on, the examples of a classifier that bounds alone left open."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -11,7 +12,7 @@ from absint.numerics.formats import FLOAT32
 from absint.properties.query import Constraint
 from absint.properties.regions import Examples
 from absint.search import solver
-from absint.search.problem import Clock, Model, Problem
+from absint.search.problem import Clock, Model, NormLimit, Problem
 
 LEAST_MARGIN = FLOAT32.tiny
 """What a proof by branching shows the margin to exceed."""
@@ -50,4 +51,8 @@ def _problem(model: Model, examples: Examples, row: int) -> Problem:
     clip = examples.limits.lower[row], examples.limits.upper[row]
     box = Box.around(np.asarray(examples.inputs[row]), examples.eps[row], clip)
     outer = Box(convert(box.lower, examples.dtype, -1), convert(box.upper, examples.dtype, 1))
-    return Problem.of(outer, examples.inner(row), clauses, model)
+    problem = Problem.of(outer, examples.inner(row), clauses, model)
+    if examples.norm is None:
+        return problem
+    centre = np.asarray(examples.inputs[row], np.float64)
+    return replace(problem, ball=NormLimit(examples.norm, centre, float(examples.eps[row].item())))

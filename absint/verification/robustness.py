@@ -98,7 +98,7 @@ def reports(
     """
     searches = attack or timeout is not None
     if searches:
-        _check_search(timeout, domain, examples, batching.get("devices"))
+        _check_search(timeout, domain, batching.get("devices"))
     traced = trace_classifier(f, examples, domain)
     # A loop whose length depends on the data would make a GPU wait for its host.
     domain = replace(domain, skip_inactive=jax.default_backend() == "cpu")
@@ -176,9 +176,7 @@ def _with_proof(bounds: LogitBounds) -> LogitBounds:
     )
 
 
-def _check_search(timeout: float | None, domain: Domain, examples: Examples, devices: Any) -> None:
-    if examples.norm is not None:
-        raise ValueError("Attacks and branch and bound need a box, which is the norm 'inf'.")
+def _check_search(timeout: float | None, domain: Domain, devices: Any) -> None:
     if devices is not None and not set(devices) <= set(jax.local_devices()):
         raise ValueError("Attacks and branch and bound run on one host. Give each its own data.")
     if timeout is not None and not timeout > 0:
