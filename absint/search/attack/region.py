@@ -62,10 +62,11 @@ class Region:
 
     def scale(self, x: np.ndarray, reach: np.ndarray | float = 1.0) -> np.ndarray:
         """What a step from `x` is measured in, for each input."""
-        scale = reach * self.width
         if not self._is_vast.any():
-            return scale
-        return np.where(self._is_vast, np.minimum(scale, 4 * (np.abs(x) + self._unit)), scale)
+            return reach * self.width
+        # The same share of a vast range would be too coarse near 0, even at the last step.
+        local = np.minimum(self.width, 8 * (np.abs(x) + self._unit))
+        return reach * np.where(self._is_vast, local, self.width)
 
     def step(self, x: np.ndarray, gradient: np.ndarray, reach: np.ndarray) -> np.ndarray:
         """The steepest way up from `x`, about as long as `reach` times the region is wide."""
