@@ -4,6 +4,7 @@ from collections import defaultdict
 from inspect import getmodule
 from pathlib import Path
 
+from absint.engine.lookups import MOST_CANDIDATES
 from absint.engine.rules import RULES
 from absint.engine.tracing import UNROLLED_OPERATIONS
 from absint.engine.trips import MOST_FOLLOWED_OPERATIONS
@@ -28,7 +29,10 @@ and indices alone. Each rule declares the parameters that it accounts for, and a
 
 | Use | What happens |
 |---|---|
-| An index, or integer arithmetic, that depends on the box | Refused |
+| An index that depends on the box | Bounded over its range, and as tightly as a constant one once that range is one integer. The result's size times the number of possible starts may be up to {candidates:,} |
+| Integers that depend on the box | Conversions, comparisons, choices, extrema and their positions, sums, elementwise products, `div`, `rem`, `abs` and `sign` are bounded. Bit operations and matrix products are refused |
+| Such an integer that may overflow its type, or be divided by zero | Unbounded, with `maybe_nan` |
+| `scatter` whose updates may collide | Unbounded there, as XLA doesn't say which wins |
 | An integer computed from rounded constants | Exact if every evaluation agrees; else unbounded, with `maybe_nan` |
 | `cond` | All branches are bounded, and joined where the condition is open |
 | `scan`, `fori_loop` | Intervals pass boxes between trips. Relational domains [keep their relations](running.md#loops) for up to {followed:,} operations in all, or {unrolled} in a whole compilation. A loop with `unroll=` is always written out |
@@ -61,6 +65,7 @@ def render() -> str:
         families="\n".join(
             f"| {x} | {', '.join(names)} |" for x, names in sorted(families.items())
         ),
+        candidates=MOST_CANDIDATES,
         followed=MOST_FOLLOWED_OPERATIONS,
         unrolled=UNROLLED_OPERATIONS,
         operators="\n".join(f"| {x} | {', '.join(y)} |" for x, y in supported_operators().items()),

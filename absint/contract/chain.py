@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract import choices
+from absint.contract import choices, discrete
 from absint.numerics.arithmetic import OUTWARD, PLAIN, Arithmetic
 from absint.numerics.box import Box
 from absint.numerics.materialising import materialise
@@ -157,7 +157,9 @@ def _step(arithmetic: Arithmetic, operation: Operation, *operands: Jet) -> list[
     undefined = reduce(jnp.logical_or, (x.undefined for x in operands))
     match operation.kind:
         case Cast():
-            return [operands[0]]
+            if discrete.can_overflow(operation):
+                undefined |= discrete.overflows(operation, values)
+            return [operands[0]._replace(undefined=undefined)]
         case Add(signs):
             pairs = list(zip(signs, operands, strict=True))
             value = reduce(arithmetic.add, (x.value if s > 0 else -x.value for s, x in pairs))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract import choices
+from absint.contract import choices, discrete
 from absint.contract.chain import ChainFunction
 from absint.contract.softmax import softmax
 from absint.numerics.arithmetic import PLAIN, Arithmetic
@@ -23,6 +23,7 @@ from absint.program.operations import (
     Bilinear,
     Cast,
     Compare,
+    Discrete,
     Elementwise,
     Extremum,
     Known,
@@ -220,6 +221,8 @@ class Domain(ABC, Generic[V]):
                 return softmax(self, kind, operands[0])
             case Compare() as kind:
                 return self.from_box(choices.compare(kind, *map(self._box, operands)))
+            case Discrete() as kind:
+                return self.from_box(discrete.image(kind, list(map(self._box, operands))))
             case Select():
                 return self._select(*operands)
             case Extremum() as kind:
@@ -233,6 +236,8 @@ class Domain(ABC, Generic[V]):
         if isinstance(operation.kind, Chain):
             chain = ChainFunction(operation.kind.body, list(map(self._box, operands[1:])))
             return chain.undefined_for_reals(self._box(operands[0]))
+        if discrete.can_overflow(operation):
+            return discrete.overflows(operation, list(map(self._box, operands)))
         return None
 
     def _box(self, operand: V | Known) -> Box:

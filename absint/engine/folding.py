@@ -19,6 +19,7 @@ from absint.program.operations import (
     Bilinear,
     Cast,
     Compare,
+    Discrete,
     Elementwise,
     Extremum,
     Move,
@@ -122,6 +123,9 @@ class Folding:
                 return _function(function, self[inputs[0]])
             case Compare():
                 return self._compare(*inputs), False
+            case Discrete():
+                # XLA simplifies integers by all the laws of algebra, as in i - i.
+                return Simplified(frozenset({ANYTHING}), Constant.ALL), False
             case Select():
                 which, *cases = inputs
                 return self._choose(cases, is_decided=self[which].constant == Constant.ALL)
@@ -183,7 +187,8 @@ class Folding:
         if is_float(a.dtype):
             is_decided = any(self[x].may_be(*NEVER_NEGATIVE) for x, _ in self._with_constant(a, b))
         else:
-            is_decided = self._may_be_equal(a, b)
+            # XLA may know an integer's range, from its type or from how it is computed.
+            is_decided = a.dtype != bool or self._may_be_equal(a, b)
         constant = Constant.ALL if is_decided else min(self[a].constant, self[b].constant)
         return Simplified(frozenset({"comparison"}), constant)
 
@@ -202,8 +207,11 @@ class Folding:
         x, y = self[a], self[b]
         if x.multiple_of == b or y.multiple_of == a:
             return False
-        if Constant.ALL in (x.constant, y.constant):
-            return x.constant == y.constant
+        if x.constant == y.constant == Constant.ALL:
+            return True
+        # A varying value that may turn out to be a constant may also stay what it is.
+        if any(self[v].constant == Constant.ALL and v.role != Role.VARYING for v in (a, b)):
+            return False
         return x.may_be(*y.visible) or y.may_be(*x.visible)
 
     def _may_be_infinite(self, x: Variable) -> bool:

@@ -212,7 +212,10 @@ class Bilinear(Kind):
 
 @dataclass(frozen=True)
 class Cast(Kind):
-    """The identity, with the result stored in the output's dtype."""
+    """The identity, with the result stored in the output's dtype.
+
+    An integer type takes only whole values. The result is undefined where it can't hold them.
+    """
 
 
 @dataclass(frozen=True)
@@ -244,6 +247,18 @@ class Compare(Kind):
 @dataclass(frozen=True)
 class Select(Kind):
     """The first operand, which is not exact, numbers the one among the others to copy."""
+
+
+@dataclass(frozen=True)
+class Discrete(Kind):
+    """Integer arithmetic, or the position of an extremum. `image` bounds it over boxes.
+
+    The result is that of integers without a limit, and is undefined where its type can't hold it.
+    """
+
+    image: Callable[..., Box]
+    of_integers: bool = True
+    """Each operand counts as the integer that is nearest to it."""
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,8 @@ FUNCTIONS: dict[str, Function] = {
 }
 """The functions that are one primitive with no parameter, by its name."""
 
+TRUNCATION = Staircase("trunc", lambda x: jnp.where(x < 0, lax.ceil(x), lax.floor(x)))
+
 ROUNDINGS = {
     method: Staircase("round", partial(lax.round, rounding_method=method))
     for method in lax.RoundingMethod

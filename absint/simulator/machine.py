@@ -125,7 +125,9 @@ class Machine:
         if isinstance(kind, Composite):
             return kind.body.walk(self._step, operands)
         values = list(map(self._read, operands, variables))
-        if isinstance(kind, Cast) and is_float(variables[0].dtype):
+        if isinstance(kind, Cast) and all(
+            is_float(x.dtype) for x in (*variables, operation.output)
+        ):
             results = values
         elif isinstance(kind, Elementwise) and kind.function == RELU:
             # JAX would flush a subnormal whatever the evaluation says.

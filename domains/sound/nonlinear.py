@@ -5,19 +5,21 @@ Each takes its deployed operands, and bounds on their ideal values.
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract import choices
+from absint.contract import choices, discrete
 from absint.domains.sound.value import Deployed, reconcile, saturated
 from absint.numerics.arithmetic import OUTWARD, times
 from absint.numerics.box import Box, choose
 from absint.numerics.deployment import Deployment
 from absint.numerics.formats import FloatFormat
-from absint.program.operations import Compare, Extremum
+from absint.program.operations import Compare, Discrete, Extremum
 from absint.relaxations.function import Function
+from absint.relaxations.integers import may_overflow
 
 
 @jax.jit(static_argnums=(0, 1, 2))
@@ -46,6 +48,21 @@ def compare(kind: Compare, operands: Sequence[Deployed], ideals: Sequence[Box]) 
     box = choose(a.nan | b.nan, Box(0.0, 1.0), choices.compare(kind, a.range, b.range))
     either = box | choices.compare(kind, *ideals)
     return Deployed(box, either.width, jnp.zeros(box.lower.shape, bool))
+
+
+@jax.jit(static_argnums=0)
+def whole(kind: Discrete, operands: Sequence[Deployed], ideals: Sequence[Box]) -> Deployed:
+    """Integers don't round, so it differs from the ideal result only as its operands do."""
+    box, ideal = discrete.image(kind, [x.range for x in operands]), discrete.image(kind, ideals)
+    is_certain = (box | ideal).width == 0
+    error = jnp.where(is_certain, 0, OUTWARD.distance(box, ideal))
+    return Deployed(box, error, jnp.zeros(error.shape, bool))
+
+
+@jax.jit(static_argnums=1)
+def stored_as_integer(x: Deployed, dtype: Any) -> Deployed:
+    """Runtimes wrap or saturate what the type can't hold, or compute it in a wider one."""
+    return x.undefined_where(may_overflow(x.range, dtype))
 
 
 def select(operands: Sequence[Deployed], ideals: Sequence[Box]) -> Deployed:

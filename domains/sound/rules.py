@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from absint.contract import choices
+from absint.contract import choices, discrete
 from absint.contract.domain import Domain
 from absint.domains.interval import Interval
 from absint.domains.sound import nonlinear, origin, products, rewrites, sums
@@ -28,6 +28,7 @@ from absint.program.operations import (
     Bilinear,
     Cast,
     Compare,
+    Discrete,
     Elementwise,
     Extremum,
     Known,
@@ -90,6 +91,9 @@ class Rules:
                 result = self._multiply(operation, data)
             case Compare():
                 result = nonlinear.compare(kind, *self._consumed(data)), Origin()
+            case Discrete():
+                state = nonlinear.whole(kind, *self._consumed(data))
+                result = nonlinear.stored_as_integer(state, operation.output.dtype), Origin()
             case Select() | Extremum():
                 result = self._choose(operation, kind, data)
             case _:
@@ -191,6 +195,8 @@ class Rules:
 
     def _cast(self, operation: Operation, x: Tracked) -> Result:
         (source,), target = operation.inputs, operation.output.dtype
+        if discrete.can_overflow(operation):
+            return nonlinear.stored_as_integer(self.close(x), target), Origin()
         if not is_float(target):
             return x.state, Origin()
         if is_float(source.dtype):

@@ -1,6 +1,7 @@
 """Trace the nodes of a graph."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ from absint.frontends.onnx.graph import Graph
 from absint.frontends.onnx.inference import wrongly_folded_shapes
 from absint.frontends.onnx.misreadings import Misreading, misreadings
 from absint.frontends.onnx.shapes import certain_result
+from absint.frontends.onnx.spans import Unsized, apply_unsized, has_unsized
 from absint.frontends.onnx.table import Node, Value
 from absint.frontends.onnx.view import View
 from absint.numerics.formats import is_float
@@ -18,7 +20,7 @@ from absint.numerics.formats import is_float
 
 def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
     """Trace the nodes in order. `given` holds the inputs, and may stand in for constants."""
-    values: dict[str, Value] = {**graph.constants, **given}
+    values: dict[str, Any] = {**graph.constants, **given}
     certain = dict(graph.constants)
     view = View(graph, values)
     misread: list[Misreading] = []
@@ -29,6 +31,9 @@ def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
                 operands[at] = certain[name]
         try:
             with jax.named_scope(f"onnx:{node.name}"):
+                if has_unsized(node, operands):
+                    _record(node, (apply_unsized(node, operands, view),), values, certain)
+                    continue
                 _record(node, covered(node, view).apply(*operands), values, certain)
             misread += misreadings(node, view)
         except (ValueError, TypeError, IndexError, ArithmeticError) as error:
@@ -37,6 +42,11 @@ def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
                 f"{graph.source}: cannot evaluate {node.op_type} node {node.name!r} "
                 f"on {shapes}: {str(error).rstrip('.')}."
             ) from error
+    if unsized := [name for name in graph.outputs if isinstance(values[name], Unsized)]:
+        raise ValueError(
+            f"{graph.source}: the output {unsized[0]!r} has, or is, a shape that depends on the "
+            "values of the inputs. Read a fixed number of elements with Gather instead of Slice."
+        )
     check_annotations(graph.annotations, values, graph.source)
     misread += wrongly_folded_shapes(graph, values, certain)
     if misread:
@@ -46,10 +56,12 @@ def evaluate(graph: Graph, given: Mapping[str, Value]) -> list[Value]:
 
 
 def _record(
-    node: Node, results: tuple[Value, ...], values: dict[str, Value], certain: dict[str, np.ndarray]
+    node: Node, results: tuple[Any, ...], values: dict[str, Any], certain: dict[str, np.ndarray]
 ) -> None:
     for name, value in zip(node.outputs, results, strict=False):
-        if not isinstance(value, jax.Array):
+        if isinstance(value, Unsized):
+            pass
+        elif not isinstance(value, jax.Array):
             value = certain[name] = np.asarray(value)
         elif (exact := certain_result(node, certain)) is not None:
             certain[name] = exact

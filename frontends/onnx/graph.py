@@ -24,7 +24,7 @@ REVIEWED_OPSET = 29
 FLAGS = (
     *("allowzero", "count_include_pad", "detect_negative", "detect_positive", "exclusive", "fmod"),
     *("is_causal", "keepdims", "linear_before_reset", "noop_with_empty_axes", "reverse"),
-    *("saturate", "transA", "transB", "upper"),
+    *("saturate", "select_last_index", "transA", "transB", "upper"),
 )
 """Attributes that must be 0 or 1: one kernel reads a 2 as true, and the next as false."""
 # A Constant node becomes a weight. These are its forms other than a tensor.

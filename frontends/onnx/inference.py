@@ -14,6 +14,7 @@ from absint.frontends.onnx.annotations import has_shape, read_annotation
 from absint.frontends.onnx.graph import Graph
 from absint.frontends.onnx.misreadings import Misreading
 from absint.frontends.onnx.shapes import LONGEST
+from absint.frontends.onnx.spans import Span
 from absint.frontends.onnx.table import Node, Value
 
 
@@ -35,14 +36,16 @@ def wrongly_folded_shapes(
             readers |= dict.fromkeys(filter(None, node.inputs), reader)
 
 
+def _type(x: Value) -> onnx.TypeProto:
+    shape = [None if isinstance(size, Span) else size for size in x.shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
 def _is_inferred_rightly(
     node: Node, opset: int, values: Mapping[str, Value], certain: Mapping[str, np.ndarray]
 ) -> bool:
     operands = {name: certain.get(name, values[name]) for name in node.inputs if name}
-    types = {
-        name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-        for name, x in operands.items()
-    }
+    types = {name: _type(x) for name, x in operands.items()}
     settings = {
         name: numpy_helper.from_array(x, name)
         for name, x in operands.items()

@@ -1,4 +1,4 @@
-"""Sums and extrema along axes."""
+"""Sums, extrema and their positions along axes."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -19,6 +19,7 @@ from absint.frontends.onnx.table import (
     divide_by_count,
     integers,
     known_integers,
+    mover,
     require_exact,
     require_floats,
     scalar,
@@ -102,6 +103,16 @@ def _global_pool(reduce: Reduce) -> Operator:
     return Operator(lambda x: apply(x, range(2, x.ndim), noop_with_empty_axes=1))
 
 
+def _position(traced: Callable[..., jax.Array], on_integers: Callable[..., Any]) -> Operator:
+    def apply(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        axis = normalize_axis_index(axis, x.ndim)
+        x = mover(x).flip(x, axis) if select_last_index else x
+        found = (on_integers if known_integers(x) else traced)(x, axis, keepdims=bool(keepdims))
+        return x.shape[axis] - 1 - found if select_last_index else found
+
+    return Operator(apply)
+
+
 def _cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
     (along,) = (normalize_axis_index(index, x.ndim) for index in integers(axis, "axis"))
     if exclusive and x.size:
@@ -125,5 +136,7 @@ OPERATORS: Table = {
     ("ReduceLogSumExp", 7): _reduction(_log_sum_exp),
     ("GlobalAveragePool", 7): _global_pool(_mean),
     ("GlobalMaxPool", 7): _global_pool(lax.reduce_max),
+    ("ArgMax", 7): _position(jnp.argmax, np.argmax),
+    ("ArgMin", 7): _position(jnp.argmin, np.argmin),
     ("CumSum", 11): Operator(_cumulative_sum),
 }

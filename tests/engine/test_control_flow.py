@@ -103,7 +103,6 @@ def test_a_branch_counts_only_if_it_may_be_taken(kind):
     ("f", "cause"),
     [
         (lambda x: lax.while_loop(lambda y: y[0] < 9, lambda y: y * 2, x), "number of iterations"),
-        (lambda x: x[(x[0] > 0.7).astype(np.int32)], "depends? on the box"),
         (lambda x: lax.map(jnp.sort, x[None].repeat(2, 0)), "sort"),
     ],
 )

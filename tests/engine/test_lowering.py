@@ -131,11 +131,12 @@ def test_one_error_names_every_unsupported_primitive_and_its_line():
 
 
 def test_a_cast_to_integers_is_not_taken_for_the_identity():
-    with pytest.raises(UnsupportedPrimitiveError, match="convert_element_type"):
-        bounds(lambda x: x.astype(jnp.int32).astype(jnp.float32), BOX)
+    box = Box(np.float32([-1.5, -0.5, 1.25]), np.float32([-1.25, 0.5, 2.5]))
+    out = bounds(lambda x: x.astype(jnp.int32).astype(jnp.float32), box, domain=Interval())
+    np.testing.assert_array_equal([out.lower, out.upper], [[-1, 0, 1], [-1, 0, 2]])
 
 
-def test_integers_that_depend_on_the_box_can_be_indexed_but_not_added():
+def test_integers_that_depend_on_the_box_can_be_indexed_but_not_scattered():
     def signs(x):
         return (x > 1.5).astype(jnp.int32)
 

@@ -7,6 +7,7 @@ from absint.engine.rules import (  # noqa: F401
     control,
     functions,
     indexing,
+    integers,
     movement,
     products,
     sums,

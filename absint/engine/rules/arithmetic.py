@@ -7,12 +7,14 @@ from jax import lax
 
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
+from absint.engine.rules.integers import discrete
 from absint.engine.rules.movement import aligned
 from absint.engine.rules.table import rule
 from absint.numerics.formats import format_of, is_float
 from absint.program.operations import Add, Bilinear, Cast, Elementwise, Role, Truncate, Variable
 from absint.program.products import Multiply
-from absint.relaxations.table import RECIPROCAL, power
+from absint.relaxations import integers
+from absint.relaxations.table import RECIPROCAL, TRUNCATION, power
 
 
 def require_float(step: Step) -> None:
@@ -22,13 +24,16 @@ def require_float(step: Step) -> None:
 
 @rule("add", "add_any", "sub")
 def _add(step: Step, a: Variable, b: Variable) -> Variable:
-    require_float(step)
+    if not is_float(step.dtype):
+        image = integers.subtract if step.name == "sub" else integers.add
+        return discrete(step, image, *aligned(step, a, b))
     return step.emit(Add((1, -1 if step.name == "sub" else 1)), *aligned(step, a, b))
 
 
 @rule("neg")
 def negate(step: Step, x: Variable) -> Variable:
-    require_float(step)
+    if not is_float(step.dtype):
+        return discrete(step, integers.negate, x)
     return step.emit(Add((-1,)), x, execute=lax.neg, name="neg", shape=x.shape, rounds=False)
 
 
@@ -39,7 +44,8 @@ def multiply(step: Step, a: Variable, b: Variable, **like: Any) -> Variable:
 
 @rule("mul", reads=["out_dtype"])
 def _multiply(step: Step, a: Variable, b: Variable) -> Variable:
-    require_float(step)
+    if not is_float(step.dtype):
+        return discrete(step, integers.multiply, *aligned(step, a, b))
     if not a.dtype == b.dtype == step.dtype:
         # JAX converts the operands, and then multiplies.
         return step.inline(lambda a, b: lax.mul(a.astype(step.dtype), b.astype(step.dtype)), a, b)[
@@ -52,7 +58,8 @@ def _multiply(step: Step, a: Variable, b: Variable) -> Variable:
 
 @rule("div")
 def _divide(step: Step, a: Variable, b: Variable) -> Variable:
-    require_float(step)
+    if not is_float(step.dtype):
+        return discrete(step, integers.divide, *aligned(step, a, b))
     like: dict[str, Any] = {"execute": lax.reciprocal, "name": "reciprocal", "shape": b.shape}
     return multiply(step, a, step.emit(Elementwise(RECIPROCAL), b, **like), execute=lax.mul)
 
@@ -60,11 +67,18 @@ def _divide(step: Step, a: Variable, b: Variable) -> Variable:
 def _to_integer(step: Step, x: Variable) -> Variable:
     if step.dtype == bool:
         return step.inline(lambda x: x != 0, x)[0]
-    if x.dtype == bool:
-        return step.emit(Cast(), x)
-    if not is_float(x.dtype) or x.role == Role.VARYING:
-        raise Refusal("it computes with integers that depend on the box")
-    return step.whole(Truncate(), [x], Role.EXACT)[0]
+    if step.dtype.kind not in "iu":
+        raise Refusal(f"{step.dtype} is not supported")
+    if is_float(x.dtype):
+        if x.role != Role.VARYING:
+            return step.whole(Truncate(), [x], Role.EXACT)[0]
+        like: dict[str, Any] = {
+            "execute": TRUNCATION.evaluate,
+            "name": TRUNCATION.name,
+            "dtype": x.dtype,
+        }
+        x = step.emit(Elementwise(TRUNCATION), x, **like)
+    return step.emit(Cast(), x)
 
 
 @rule("convert_element_type", reads=["new_dtype"], ignores=["weak_type"])

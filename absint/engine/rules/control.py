@@ -9,7 +9,6 @@ from absint.engine.loops import execute_loop, scan_layout
 from absint.engine.rules.choices import select
 from absint.engine.rules.movement import cut, reshape, stack
 from absint.engine.rules.table import rule
-from absint.numerics.formats import is_float
 from absint.program.nested import Loop
 from absint.program.operations import Role, Variable
 from absint.program.program import Program
@@ -114,8 +113,6 @@ def _bodies(
 
 def _emit(step: Step, loop: Loop, operands: Sequence[Variable]) -> list[Variable]:
     like = *loop.body.inputs[loop.fixed :][: loop.carried], *loop.body.outputs[loop.carried :]
-    if any(x.role != Role.EXACT and not is_float(x.dtype) and x.dtype != bool for x in like):
-        raise Refusal("it carries integers that depend on the box")
     outputs = [
         step.builder.variable(aval.shape, aval.dtype, x.role and Role.VARYING)
         for aval, x in zip(step.avals, like, strict=True)

@@ -1,7 +1,7 @@
 """Elementwise functions and powers."""
 
 import math
-from functools import partial
+from functools import partial, reduce
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,17 +10,23 @@ from jax import Array, lax
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import call
 from absint.engine.rules.arithmetic import require_float
+from absint.engine.rules.integers import discrete
 from absint.engine.rules.table import rule
+from absint.numerics.formats import is_float
 from absint.program.operations import Cast, Elementwise, Role, Variable
+from absint.relaxations import integers
 from absint.relaxations.elementary import LARGEST_EXPONENT
 from absint.relaxations.table import FUNCTIONS, ROUNDINGS, power
 
 MULTIPLIED_OUT = (-1, 1, 2, 3)
 """XLA turns a power into products or a quotient if it finds the exponent to be one of these."""
+OF_INTEGERS = {"abs": integers.absolute, "sign": integers.sign}
 
 
 @rule(*FUNCTIONS)
 def _function(step: Step, x: Variable) -> Variable:
+    if step.name in OF_INTEGERS and not is_float(step.dtype):
+        return discrete(step, OF_INTEGERS[step.name], x)
     require_float(step)
     return step.emit(Elementwise(FUNCTIONS[step.name]), x)
 
@@ -33,10 +39,13 @@ def _round(step: Step, x: Variable) -> Variable:
 @rule("square")
 @rule("integer_pow", reads=["y"])
 def _integer_power(step: Step, x: Variable) -> Variable:
-    require_float(step)
     exponent = step.params.get("y", 2)
     if abs(exponent) > LARGEST_EXPONENT:
         raise Refusal(f"its exponent is beyond ±{LARGEST_EXPONENT}")
+    if exponent > 1 and not is_float(step.dtype):
+        return step.inline(
+            lambda x: reduce(lax.mul, [x if exponent % 2 else jnp.abs(x)] * exponent), x
+        )[0]
     if exponent < 0:
         return step.inline(lambda x: 1 / lax.integer_pow(x, -exponent), x)[0]
     if exponent < 2:

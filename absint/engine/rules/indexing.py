@@ -1,12 +1,14 @@
-"""Primitives that rearrange elements as other operands say. Those must be exact."""
+"""Primitives that rearrange elements as other operands say."""
 
 import math
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from absint.engine import lookups
 from absint.engine.builder import Refusal, Step
 from absint.engine.calls import Call, call
 from absint.engine.rules.arithmetic import require_float
@@ -21,9 +23,18 @@ PROMISES = ("indices_are_sorted", "unique_indices")
 SCATTER = ("dimension_numbers", "mode", "update_jaxpr")
 
 
-def _require_exact(*indices: Variable) -> None:
-    if any(index.role != Role.EXACT for index in indices):
-        raise Refusal("the index depends on the box")
+def _mode(step: Step) -> str:
+    """What becomes of an index that is out of range."""
+    name: str = step.params["mode"].name
+    if name not in ("CLIP", "FILL_OR_DROP", "PROMISE_IN_BOUNDS"):
+        raise Refusal(f"it has the mode {name}")
+    return name
+
+
+def _looked_up(step: Step, function: Any, *operands: Variable, **params: Any) -> Variable:
+    if not math.prod(step.shape):
+        return step.inline(lambda: jnp.zeros(step.shape, step.dtype))[0]
+    return step.inline(partial(function, **params), *operands)[0]
 
 
 def _indices_first(*operands: Array, primitive: Call, count: int) -> Array:
@@ -35,7 +46,11 @@ def _indices_first(*operands: Array, primitive: Call, count: int) -> Array:
 def _dynamic(step: Step, *operands: Variable) -> Variable:
     count = len(operands[0].shape)
     data, indices = operands[: len(operands) - count], operands[len(operands) - count :]
-    _require_exact(*indices)
+    known = [index.role == Role.EXACT for index in indices]
+    if not all(known):
+        if step.name == "dynamic_update_slice":
+            return _looked_up(step, lookups.dynamic_update_slice, *operands)
+        return _looked_up(step, lookups.dynamic_slice, *operands, sizes=step.shape, exact=known)
     kind = Move(call(_indices_first, primitive=step.primitive, count=count), indices=count)
     return move(step, kind, *indices, *data)
 
@@ -56,10 +71,15 @@ def _gathered(indices: Array, *, gather: Call, shape: Shape) -> Array:
 
 @rule("gather", reads=["dimension_numbers", "slice_sizes", "mode", "fill_value"], ignores=PROMISES)
 def _gather(step: Step, x: Variable, indices: Variable) -> Variable:
-    _require_exact(indices)
+    fill = step.params["fill_value"]
+    if indices.role != Role.EXACT:
+        fills = _mode(step) == "FILL_OR_DROP"
+        if fills and fill is None:
+            raise Refusal("it has no `fill_value`")
+        layout = {"numbers": step.params["dimension_numbers"], "sizes": step.params["slice_sizes"]}
+        return _looked_up(step, lookups.gather, x, indices, fill=fill if fills else None, **layout)
     if x.role == Role.EXACT:
         return move(step, Move(step.primitive), x, indices)
-    fill = step.params["fill_value"]
     unused = np.nan if is_float(x.dtype) else 0
     outside = step.builder.literal(unused if fill is None else fill, x.dtype)
     function = call(_gathered, gather=step.primitive, shape=x.shape)
@@ -81,13 +101,21 @@ def _scatter_params(step: Step) -> dict[str, Any]:
     return {key: step.params[key] for key in ("dimension_numbers", "mode")}
 
 
+def _layout(step: Step) -> dict[str, Any]:
+    return {"numbers": step.params["dimension_numbers"], "clips": _mode(step) == "CLIP"}
+
+
 @rule("scatter", reads=SCATTER, ignores=PROMISES)
 def _scatter(step: Step, x: Variable, indices: Variable, updates: Variable) -> Variable:
-    _require_exact(indices)
     if step.params["update_jaxpr"] is not None:
         raise Refusal("it applies a function of its own")
-    if not is_float(x.dtype):
+    if not updates.size:
+        return x
+    is_single = indices.role != Role.EXACT and math.prod(indices.shape[:-1]) == 1
+    if not (is_float(x.dtype) or is_single):
         raise Refusal("it updates integers that are computed from floats")
+    if indices.role != Role.EXACT:
+        return _looked_up(step, lookups.scatter, x, indices, updates, **_layout(step))
     function = call(_scattered, shape=x.shape, updates=updates.shape, **_scatter_params(step))
     positions = exact(step, function, indices, shape=x.shape, dtype=np.int32)
     # XLA doesn't say which of two colliding updates wins, so the result is unknown there.
@@ -101,10 +129,19 @@ def _segment_sum(indices: Array, updates: Array, *, shape: Shape, **params: Any)
 
 @rule("scatter-add", "scatter-sub", reads=SCATTER, ignores=PROMISES)
 def _scatter_add(step: Step, x: Variable, indices: Variable, updates: Variable) -> Variable:
-    _require_exact(indices)
-    require_float(step)
-    total = call(_segment_sum, shape=x.shape, **_scatter_params(step))
-    terms = math.prod(indices.shape[:-1])
-    sums = step.emit(Sum(total, terms, 1, indices=1), indices, updates, execute=total)
+    if step.dtype == bool:
+        raise Refusal("it adds booleans")
+    if indices.role == Role.EXACT:
+        require_float(step)
+        total = call(_segment_sum, shape=x.shape, **_scatter_params(step))
+        terms = math.prod(indices.shape[:-1])
+        sums = step.emit(Sum(total, terms, 1, indices=1), indices, updates, execute=total)
+    elif updates.size:
+        layout = _layout(step) | {"shape": x.shape}
+        sums = _looked_up(step, lookups.scattered_sums, indices, updates, **layout)
+    else:
+        return x
     sign, combine = (1, lax.add) if step.name == "scatter-add" else (-1, lax.sub)
+    if not is_float(step.dtype):
+        return step.inline(combine, x, sums)[0]
     return step.emit(Add((1, sign)), x, sums, execute=combine)

@@ -10,16 +10,20 @@ from jax import Array, lax
 from absint.engine.builder import Step
 from absint.engine.calls import call
 from absint.engine.rules.arithmetic import require_float
+from absint.engine.rules.integers import discrete
 from absint.engine.rules.table import rule
+from absint.numerics.formats import is_float
 from absint.program.maps import ReceptiveField, Shape, kept_axes, same_index, window_reads
 from absint.program.operations import Sum, Variable
+from absint.relaxations import integers
 
 WINDOW = ("window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation")
 
 
 @rule("reduce_sum", reads=["axes"])
 def _reduce_sum(step: Step, x: Variable) -> Variable:
-    require_float(step)
+    if not is_float(step.dtype):
+        return discrete(step, call(integers.total, add_up=step.primitive), x)
     axes, shape = tuple(sorted(step.params["axes"])), step.shape
     terms = math.prod(x.shape[axis] for axis in axes)
     kept = kept_axes(x.shape, axes)
@@ -29,7 +33,8 @@ def _reduce_sum(step: Step, x: Variable) -> Variable:
 
 @rule("cumsum", reads=["axis", "reverse"])
 def _cumsum(step: Step, x: Variable) -> Variable:
-    require_float(step)
+    if not is_float(step.dtype):
+        return discrete(step, call(integers.total, add_up=step.primitive), x)
     terms = x.shape[step.params["axis"]]
     return step.emit(Sum(step.primitive, terms, terms), x)
 
