@@ -53,7 +53,7 @@ class Box:
         """The largest absolute value of each element."""
         return jnp.maximum(-self.lower, self.upper)
 
-    def map(self, function: Callable[[Array], Array]) -> "Box":
+    def map(self, function: Callable[[Any], Any]) -> "Box":
         return Box(function(self.lower), function(self.upper))
 
     def __neg__(self) -> "Box":

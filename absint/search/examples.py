@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from absint.engine.running.task import compiling, runs_whole
 from absint.numerics.box import Box
 from absint.numerics.conversion import convert
 from absint.numerics.formats import FLOAT32
@@ -23,21 +22,13 @@ class ExampleSearch:
 
     def __init__(self, model: Model, examples: Examples, timeout: float | None) -> None:
         self.model, self.examples, self.timeout = model, examples, timeout
-        self.is_compiled = runs_whole()
 
     def outcome(self, row: int) -> solver.Outcome:
-        """Once time has run out in steps, this example and all later ones get a compiled search."""
         problem = _problem(self.model, self.examples, row)
         if self.timeout is None:
             return solver.attack_only(self.model, problem)
-        with compiling(self.is_compiled):
-            solver.prepare(self.model, problem)
-            outcome = solver.solve(self.model, [problem], Clock(self.timeout))
-        if outcome.answer != solver.Answer.TIMEOUT or self.is_compiled:
-            return outcome
-        self.model = Model(self.model.analysis.for_compiling(), self.model.weights)
-        self.is_compiled = True
-        return self.outcome(row)
+        solver.prepare(self.model, problem)
+        return solver.solve(self.model, [problem], Clock(self.timeout))
 
 
 def _problem(model: Model, examples: Examples, row: int) -> Problem:

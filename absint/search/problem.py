@@ -12,14 +12,10 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from absint.domains import FPSound
 from absint.engine.analysis import Analysis
 from absint.engine.running.task import Runner
-from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
-from absint.program.maps import Scale
 from absint.properties.query import Clause, Constraint, rounded
-from absint.properties.specification import is_finite, weighted
 
 MOST_COEFFICIENTS = 2**24
 ROW_MULTIPLE = 4
@@ -93,14 +89,10 @@ class Problem:
         middle = np.minimum(np.maximum(middle, lower), upper)
         return np.where(lower <= upper, middle, self.outer.lower)
 
-    def refuted(self, lower: np.ndarray) -> np.ndarray:
-        """From lower bounds as (..., constraint), to which clauses fail, as (..., clause)."""
-        # Finite outputs give no constraint an infinite value, so such a bound is a fault.
-        return ((lower > 0) & (lower < np.inf)).astype(np.float32) @ self.members.T > 0
-
     def certain(self, upper: np.ndarray) -> bool:
         """Whether, given upper bounds on the constraints, some clause must hold."""
-        return bool(np.any(self.members @ (~(upper < 0)).astype(np.float32) == 0))
+        may_fail = (~(upper < 0)).astype(np.float32)
+        return bool(np.any(self.members[:, : len(upper)] @ may_fail == 0))
 
     def is_met(self, z: np.ndarray) -> bool:
         """Whether some clause holds, in exact arithmetic."""
@@ -122,35 +114,22 @@ class Model:
     weights: list[Array]
     copied_inputs: int = 0
     """That many outputs come first and are the flat input, for the constraints that read it."""
-    _runner: Runner = field(default_factory=Runner)
+    runner: Runner = field(default_factory=Runner)
 
     def call(self, function: Callable[..., Any], *arrays: Any, effort: float = 1) -> Any:
         """`function(analysis, weights, *arrays)`, which takes `effort` times its usual work."""
         # As a batch of one, the arrays are set apart from the weights, which don't change.
         stacks = jax.tree.map(lambda x: np.asarray(x)[None], arrays)
         with self.analysis.scope():
-            found = self._runner(function, (self.analysis,), (self.weights,), stacks, effort=effort)
+            found = self.runner(function, (self.analysis,), (self.weights,), stacks, effort=effort)
         return jax.tree.map(lambda x: x[0], found)
 
     def call_each(self, function: Callable[..., Any], spec: Spec, boxes: Box, batch: int) -> Any:
         """`function(analysis, weights, spec, box)` for each of up to `batch` boxes."""
         with self.analysis.scope():
-            return self._runner(
+            return self.runner(
                 function, (self.analysis,), (self.weights, spec), (boxes,), batch=batch
             )
-
-
-def constraints_of(
-    analysis: Analysis, weights: list[Array], box: Box, spec: Spec
-) -> tuple[Any, Array, Any]:
-    """The node of the deployed constraints, whether all outputs are finite, and the input node."""
-    domain, outputs = analysis.domain, analysis.run([box, *weights])
-    assert isinstance(domain, FPSound)
-    value = domain.as_inner(weighted(analysis, outputs, spec.rows))
-    centre, radius = OUTWARD.split(analysis.enclose(spec.offsets))
-    inner = domain.rules.inner
-    value = inner.add_error(inner.affine([(Scale(1, centre.shape), value)], centre), radius)
-    return value, is_finite(analysis, outputs), outputs.each[analysis.program.inputs[0]].ideal
 
 
 class Undecided(Exception):

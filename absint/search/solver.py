@@ -2,11 +2,12 @@
 
 import contextvars
 import math
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import partial
 from typing import TypeVar
 
 import jax
@@ -15,18 +16,21 @@ import numpy as np
 from absint.engine import progress
 from absint.engine.running.process import one_blas_thread
 from absint.numerics.box import Box
-from absint.search.attack import Attack, Found
+from absint.search.attack import Attack, Found, attack_regions
 from absint.search.confirmation import Execution, RealModel
-from absint.search.constraints import is_large, quick_bounds
-from absint.search.inputs import InputSplitting
-from absint.search.neurons import ReluSplitting
+from absint.search.network.network import Network
 from absint.search.problem import Clock, Model, Problem, Undecided
+from absint.search.proof.goal import Goal, groups_of
+from absint.search.proof.points import Point
+from absint.search.proof.prover import FEW_INPUTS, Blocked, Prover, hull, varying_inputs
+from absint.search.proof.root import Root
+from absint.search.turns import Turns
 
 T = TypeVar("T")
 
-FEW_INPUTS = 16
-"""Up to this many inputs, the box is split. With more, the ReLUs are."""
-LAST_ATTACKS = 8
+BOUNDED_POINTS = 4
+"""Of the regions in one batch, this many have an execution compared with the bounds."""
+REAL_SECONDS = 5.0
 
 _RUNNING: set[Future] = set()
 """The searches whose threads haven't ended. Compiling can't be interrupted by a timeout."""
@@ -73,99 +77,114 @@ class _Search:
     real: RealModel | None = None
     checked: bool = False
     counterexample: Counterexample | None = None
-    quick_starts: int = 0
-    searches: list[InputSplitting | ReluSplitting] = field(default_factory=list)
+    reason: str = ""
+    """Why the first region that can't be proved can't."""
+    subproblems: int = 0
+    prover: Prover | None = None
 
-    def outcome(self, answer: Answer, reason: str = "") -> Outcome:
-        count = self.quick_starts + sum(search.subproblems for search in self.searches)
-        answer = answer if self.counterexample is None else Answer.SAT
-        return Outcome(answer, self.counterexample, reason, count, self.checked)
+    def __post_init__(self) -> None:
+        self.turns = Turns(self.model, self.clock)
+        self.regions = {problem: at for at, problem in enumerate(self.problems)}
+        self.roots: dict[Problem, Root] = {}
+        """For each problem of the group that is being decided, a root whose box holds it."""
+
+    def outcome(self, answer: Answer) -> Outcome:
+        count = self.subproblems + (self.prover.subproblems if self.prover else 0)
+        if self.counterexample is not None:
+            return Outcome(Answer.SAT, self.counterexample, "", count, self.checked)
+        return Outcome(
+            Answer.UNKNOWN if self.reason else answer, None, self.reason, count, self.checked
+        )
 
     def run(self) -> Outcome:
-        attacks, reason = [Attack(self.model, x, self.clock) for x in self.problems], ""
         try:
-            for attack in attacks:
-                attack.anywhere(np.arange(min(len(attack.problem.clauses), attack.batch)))
-            for region, attack in enumerate(attacks):
-                reason = self._decide(attack, f"region {region} of the property") or reason
+            attack_regions(self.model, self.problems, self.clock)
+            for group in groups_of(self.problems):
+                self._decide_group(group)
         except Found as found:
-            self.counterexample = Counterexample(*found.args)
-            problem, x = attack.problem, self.counterexample.input
-            bounds = (
-                quick_bounds(self.model, problem.spec, Box(x, x)) if is_large(self.model) else None
-            )
-            if bounds is None or not problem.certain(bounds.upper):
-                bounds = self.splitting(problem).at_point(x)
-            where = f"the counterexample for region {attacks.index(attack)} of the property"
-            for execution in (executions := self._execute(problem, x, where)):
-                execution.check_bounds(bounds)
-            others = tuple(each.runtime.name for each in executions if not each.is_unsafe)
-            certain = problem.certain(bounds.upper) and bool(np.all(bounds.lower <= bounds.upper))
-            self.counterexample = replace(
-                self.counterexample,
-                in_every_evaluation=certain and not others,
-                not_reproduced_by=others,
-            )
-            self.checked = True
-            return self.outcome(Answer.SAT)
+            self._confirm(found)
         self.checked = True
-        return self.outcome(Answer.UNKNOWN if reason else Answer.UNSAT, reason)
+        return self.outcome(Answer.UNSAT)
 
-    def splitting(self, problem: Problem) -> InputSplitting | ReluSplitting:
-        self.clock.check()
-        kind = InputSplitting if problem.outer.lower.size <= FEW_INPUTS else ReluSplitting
-        self.searches.append(kind(self.model, problem, self.clock))
-        return self.searches[-1]
+    def _confirm(self, found: Found) -> None:
+        self.counterexample, problem, x = Counterexample(found.x, found.z), found.problem, found.x
+        assert problem is not None
+        goal = Goal([problem], len(found.z))
+        point = Point(self.roots.get(problem) or self._root(goal, Box(x, x)), goal, 0, x)
+        if not problem.certain((bounds := point.constraints()).upper):
+            point.measure()
+            bounds = point.constraints()
+        for execution in (executions := self._execute(problem, x, "the counterexample for ")):
+            execution.check_bounds(bounds)
+        others = tuple(each.runtime.name for each in executions if not each.is_unsafe)
+        is_certain = problem.certain(bounds.upper) and not others
+        self.counterexample = Counterexample(x, found.z, is_certain, others)
 
-    def _execute(self, problem: Problem, x: np.ndarray, where: str) -> list[Execution]:
+    def _root(self, goal: Goal, box: Box) -> Root:
         self.clock.check()
+        return Root(Network(self.model, goal.rows, box), box, None, self.clock)
+
+    def _execute(self, problem: Problem, x: np.ndarray, what: str = "") -> list[Execution]:
+        self.clock.check()
+        where = f"{what}region {self.regions[problem]} of the property"
         return [] if self.real is None else self.real.execute(problem, x, where)
 
-    def _decide(self, attack: Attack, where: str) -> str:
+    def _decide_group(self, group: list[Problem]) -> None:
+        """The regions share a graph. Those in which few inputs vary also share their batches."""
+        outputs = self.model.analysis.program.outputs[0].size
+        root = self._root(goal := Goal(group, outputs), hull(group))
+        self.roots = dict.fromkeys(group, root)
+        if all(x.ball is None and varying_inputs(x) <= FEW_INPUTS for x in group):
+            self._decide(root, goal)
+            return
+        for problem in group:
+            part = root.part(problem.outer, problem.ball)
+            if len(group) > 1:
+                part.measure()
+            self._decide(part, Goal([problem], outputs))
+
+    def _decide(self, root: Root, goal: Goal) -> None:
         """`_prove`, unless a real execution contradicts the bounds at its point, or the proof."""
-        problem, has_quick_start = attack.problem, is_large(self.model)
-        quick = partial(quick_bounds, self.model, problem.spec)
-        search = None if has_quick_start else self.splitting(problem)
-        if executions := self._execute(problem, x := problem.point, where):
-            bounds = quick(Box(x, x)) if search is None else search.at_point(x)
-            for execution in executions:
-                execution.check_bounds(bounds)
-        is_proved = False
-        if has_quick_start:
-            lower = quick(problem.outer).lower
-            # Without a clause there is nothing to refute, but the outputs must still be finite.
-            is_proved = bool(problem.clauses) and bool(problem.refuted(lower).all())
-            self.quick_starts += 1
-            progress.report("searched the whole region")
-        if not is_proved and (reason := self._prove(attack, search or self.splitting(problem))):
-            return reason
-        for execution in executions:
-            execution.check_safe()
-        return ""
-
-    def _prove(self, attack: Attack, search: InputSplitting | ReluSplitting) -> str:
-        """Why the problem isn't proved, or nothing if it is."""
-        problem = attack.problem
-
-        def check_point(x: np.ndarray) -> None:
-            attack.execute(x)
-            bounds = search.at_point(x)
-            if not np.isfinite(bounds.width).all():
-                raise Undecided("some evaluation may overflow or give NaN")
-            if not problem.refuted(bounds.lower).all():
-                raise Undecided(
-                    "rounding error alone blocks the proof: at one input, the bounds on it are "
-                    "wider than the margin, so no split can help"
-                )
-
         try:
-            if not all(problem.clauses):
+            is_proved = self._prove(root, goal)
+        finally:
+            self.subproblems += self.prover.subproblems if self.prover else 0
+            self.prover = None
+        for at, problem in enumerate(goal.problems):
+            executions = self._execute(problem, x := problem.point)
+            if executions and at < BOUNDED_POINTS:
+                bounds = Point(root, goal, at, x).constraints()
+                for execution in executions:
+                    execution.check_bounds(bounds)
+            for execution in executions if is_proved else ():
+                execution.check_safe()
+
+    def _prove(self, root: Root, goal: Goal) -> bool:
+        try:
+            if not all(goal.problems[0].clauses):
                 raise Undecided("every input is unsafe, but none of the model's type was confirmed")
-            search.prove(attack, check_point)
+            self.prover = Prover(root, goal, self.turns)
+            self.prover.prove()
         except Undecided as stop:
-            attack.anywhere(np.arange(len(problem.clauses)), LAST_ATTACKS)
-            return str(stop)
-        return ""
+            is_first, self.reason = not self.reason, self.reason or str(stop)
+            self.turns.finish(list(goal.problems))
+            if is_first and isinstance(stop, Blocked):
+                self.reason += ". " + self._in_real_arithmetic(root, goal)
+            return False
+        return True
+
+    def _in_real_arithmetic(self, root: Root, goal: Goal) -> str:
+        """A sentence on whether the goal holds there. That is no part of the answer."""
+        seconds = max(REAL_SECONDS, 2 * (time.monotonic() - self.clock.start))
+        clock = Clock(min(seconds, self.clock.left / 2))
+        ideal = Root(root.network.without_rounding(), root.box, root.ball, clock)
+        part = "the property" if len(goal.problems) == len(self.problems) else "that region's part"
+        try:
+            ideal.measure()
+            Prover(ideal, Goal(goal.problems, len(root.errors)), self.turns).prove()
+        except (Undecided, TimeoutError):
+            return f"In real arithmetic {part} wasn't proved either"
+        return f"In real arithmetic {part} holds, which proves nothing about the deployed model"
 
 
 def solve(
@@ -186,7 +205,7 @@ def attack_only(model: Model, problem: Problem) -> Outcome:
         with np.errstate(all="ignore"):
             Attack(model, problem, Clock(math.inf)).anywhere(np.arange(len(problem.clauses)), 2)
     except Found as found:
-        return Outcome(Answer.SAT, Counterexample(*found.args))
+        return Outcome(Answer.SAT, Counterexample(found.x, found.z))
     return Outcome(Answer.UNKNOWN)
 
 
@@ -196,11 +215,11 @@ def prepare(model: Model, problem: Problem) -> None:
     clock, model = Clock(math.inf), Model(model.analysis, model.weights)
 
     def work() -> None:
-        point = replace(problem, outer=Box(zero, zero), inner=Box(zero, zero), clauses=())
-        Attack(model, point, clock).around(zero[None], np.zeros(1, int), 0.0)
-        _Search(model, [], clock).splitting(point).at_point(zero)
-        if is_large(model):
-            quick_bounds(model, problem.spec, point.outer)
+        point = replace(problem, outer=Box(zero, zero), inner=Box(zero, zero))
+        with suppress(Found):
+            Attack(model, point, clock).anywhere(np.arange(len(point.clauses[:1])))
+        goal = Goal([point], model.analysis.program.outputs[0].size)
+        _Search(model, [], clock)._root(goal, point.outer).measure()
 
     try:
         _in_thread(work, clock)

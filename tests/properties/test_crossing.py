@@ -1,6 +1,7 @@
 """Bounds that are crossed or NaN prove nothing, whichever method of a domain returns them."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,7 @@ from jax.nn import relu
 
 from absint import Box, Deployment, verify_robustness
 from absint.domains import Crown, FPSound, Interval, Zonotope
-from absint.search.problem import Problem
+from absint.search.proof.goal import Goal
 
 FAULTS = {
     "none": lambda box: box,
@@ -110,5 +111,6 @@ def test_a_slightly_crossed_real_box_gives_its_lesser_end():
 
 
 def test_a_nan_or_infinite_bound_refutes_no_clause():
-    problem = Problem(outer=None, inner=None, clauses=(), spec=None, members=np.eye(3))
-    assert problem.refuted(np.array([1, np.nan, np.inf])).tolist() == [True, False, False]
+    goal = SimpleNamespace(limits=np.zeros((3, 1)))
+    fails = Goal.fails_below(goal, np.array([[1], [np.nan], [np.inf]]), [0])
+    assert fails[:, 0].tolist() == [True, False, False]

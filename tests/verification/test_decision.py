@@ -10,12 +10,9 @@ from jax.nn import relu
 from absint import Answer, Status, verify, verify_robustness
 from absint.domains import FPSoundInterval, Interval
 from absint.frontends import parse_vnnlib
-from absint.search import stack
-from absint.search.attack import Attack
-from absint.search.inputs import InputSplitting
-from absint.search.neurons import ReluSplitting
-from absint.search.solver import FEW_INPUTS
+from absint.search.proof import stack
 from absint.testing import Detector
+from tests.search.support import keep_splitting, without_attack
 
 ARMS = np.float32([[1, 0], [-1, 0], [0, 1], [0, -1], [1, 1], [-1, -1]])
 SUMS = np.float32([[1, 1, 1, 1, -1, -1], [0, 0, 0, 0, 0, 0]])
@@ -65,27 +62,18 @@ def test_a_counterexample_is_in_the_box_and_unsafe(size):
 
 @pytest.mark.parametrize("unsafe", ["(>= Y_0 1.999)", "(<= Y_0 0.001)", "(<= 0.5 Y_0 0.501)"])
 def test_without_the_attack_an_unsafe_property_is_never_proved(size, unsafe, monkeypatch):
-    """Every answer then rests on the bounds of the subproblems alone.
-
-    The search has no clock, which compiling would run down. Nor may it stop early at a point that
-    it can't prove safe, so it splits until no split is left.
-    """
-    kind = InputSplitting if size <= FEW_INPUTS else ReluSplitting
-    prove = kind.prove
-    monkeypatch.setattr(kind, "prove", lambda self, attack, _: prove(self, attack, lambda x: None))
-    monkeypatch.setattr(Attack, "around", lambda *_: None)
-    monkeypatch.setattr(Attack, "execute", lambda *_: None)
+    """Every answer then rests on the bounds of the subproblems alone."""
+    without_attack(monkeypatch)
+    keep_splitting(monkeypatch, 500)
     decision = verify(gap(size), query(size, unsafe), timeout=None)
     assert decision.answer == Answer.UNKNOWN
-    assert ("too small to halve" if kind is InputSplitting else "no split") in decision.reason
     assert decision.subproblems > 1
 
 
 @pytest.mark.parametrize(("shift", "answer"), [(0.1, Answer.UNSAT), (-0.1, Answer.UNKNOWN)])
 def test_a_neuron_that_is_split_off_is_shown_to_be_on(shift, answer, monkeypatch):
     """With the last ReLU off the output is the constant 0, which no other split changes."""
-    monkeypatch.setattr(Attack, "around", lambda *_: None)
-    monkeypatch.setattr(Attack, "execute", lambda *_: None)
+    without_attack(monkeypatch)
     decision = verify(lambda x: relu(gap(20)(x) + shift), query(20, "(<= Y_0 0.01)"), timeout=None)
     assert decision.answer == answer
 

@@ -26,7 +26,7 @@ from absint.domains import FPSound, FPSoundInterval, Interval
 from absint.frontends import parse_vnnlib
 from absint.properties.regions import Examples
 from absint.properties.specification import LogitBounds
-from absint.search.inputs import InputSplitting
+from absint.search.proof.prover import Prover
 from absint.veto import function
 from absint.veto.logits import _contradiction
 from absint.veto.promises import unkept_promise
@@ -268,8 +268,8 @@ def test_a_property_whose_region_has_no_number_of_the_models_type_is_run():
 
 
 def test_a_wrong_proof_of_a_region_whose_point_is_unsafe_is_vetoed(monkeypatch):
-    monkeypatch.setattr("absint.search.attack.Attack.around", lambda *_: None)
-    monkeypatch.setattr(InputSplitting, "prove", lambda *_: None)
+    monkeypatch.setattr("absint.search.solver.attack_regions", lambda *_: None)
+    monkeypatch.setattr(Prover, "prove", lambda *_: None)
     with pytest.raises(VetoError, match="although the region was proved safe"):
         verify(two_faced(lambda x: x), query("(<= Y_0 0.6)", (0, 1)), timeout=None)
 

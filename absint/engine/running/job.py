@@ -35,11 +35,12 @@ class Job:
 
     def shared_operand(self, position: int, x: Any, dtype: Any) -> np.ndarray:
         """The same object for as long as `x` is, so that what depends on it is computed once."""
-        if position not in self._operands or self._operands[position][0] is not x:
+        kept = self._operands.get(position)
+        if kept is None or kept[0] is not x:
             # A random key has no NumPy type, and only compiled code reads it.
             array = np.asarray(x, dtype) if isinstance(dtype, np.dtype) else x
-            self._operands[position] = x, array[None]
-        return self._operands[position][1]
+            kept = self._operands[position] = x, array[None]
+        return kept[1]
 
     def run(self, routine: Routine, *operands: np.ndarray) -> Arrays:
         """Each array has a first axis for the examples, of size 1 if they share the array."""

@@ -1,0 +1,96 @@
+"""The graph of a model and its constraints, in NumPy, and the calls back into traced code."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from absint.numerics.box import Box
+from absint.search.network.matrices import Product, matrix_of
+from absint.search.network.tracing import Measurement, measure, record
+from absint.search.problem import Model
+
+MEASURED_AT_ONCE = 2**21
+
+
+class Noise(NamedTuple):
+    """The noise of all nodes, which holds on some subproblem and on all its parts."""
+
+    radii: np.ndarray
+    centres: np.ndarray | None
+    """As in `Measurement`, or None if no element but the input's is described by its box."""
+    finite: bool
+
+
+class Network:
+    """`rows` encloses the linear parts of the constraints, and `box` all regions."""
+
+    def __init__(self, model: Model, rows: Box, box: Box) -> None:
+        wide = np.dtype(np.float64)
+        self._analysis = replace(model.analysis, working=wide, reported=wide)
+        self._shared, self._runner = (model.weights, rows), model.runner
+        self.dtype = model.analysis.program.inputs[0].dtype
+        stack = box.map(lambda end: np.asarray(end, wide)[None])
+        found = self._call(record, (self._analysis,), self._shared, (stack,))
+        graph, self.first = jax.tree.map(lambda x: x[0], found)
+        self.graph, self.gamma = graph, graph.gamma
+        self.nodes = [self._with_matrices(node) for node in graph.nodes]
+        self.products = {at: Product(x.form) for at, x in enumerate(self.nodes) if x.form}
+        self.sizes = graph.layout.node_sizes
+        self.spans = _spans(self.sizes)
+        """Of each node in the noise."""
+        self.neurons = dict(zip(graph.neurons, _spans(graph.layout.sizes), strict=True))
+        """For each node that is a neuron, its place in the bounds on all neurons."""
+        self.logits = self.neurons.get(graph.logits)
+        """The place of the last function's operand, if there is one."""
+        self.target = len(self.nodes) - 1
+        self._rounds = np.ones(())
+        self.graph = replace(graph, nodes=[])
+
+    def _with_matrices(self, node: Any) -> Any:
+        shapes = ((node.size, self.graph.nodes[x].size) for x in node.parents)
+        matrices = (matrix_of(*x, self.run) for x in zip(node.matrices, shapes, strict=True))
+        return replace(node, matrices=tuple(matrices))
+
+    def without_rounding(self) -> "Network":
+        """A copy with the noise of real arithmetic. It proves nothing about a deployment."""
+        ideal = copy(self)
+        ideal._rounds = np.zeros(())
+        return ideal
+
+    def measure(self, neurons: Box) -> Measurement:
+        """For bounds on all neurons, with a row for each subproblem."""
+        static = self._analysis, self.graph.layout
+        shared = *self._shared, self.graph.constants, self._rounds
+        batch = int(np.clip(MEASURED_AT_ONCE // sum(self.sizes), 1, 64))
+        parts = [
+            self._call(measure, static, shared, (_rows(neurons, at, batch),), batch)
+            for at in range(0, len(neurons.lower), batch)
+        ]
+        return jax.tree.map(lambda *each: np.concatenate(each), *parts)
+
+    def noise(self, radii: np.ndarray, centres: np.ndarray, finite: Any) -> Noise:
+        has_boxes = not np.isnan(centres[self.sizes[0] :]).all()
+        return Noise(radii.copy(), centres.copy() if has_boxes else None, bool(finite))
+
+    def run(self, function: Callable[..., Any], shared: Any, stack: Any) -> Any:
+        """`function(shared, example)` for each example of the stack."""
+        return self._call(function, (), (shared,), (stack,), 64)
+
+    def _call(
+        self, function: Any, static: tuple, shared: tuple, stacks: tuple, batch: int | None = None
+    ) -> Any:
+        with self._analysis.scope():
+            return self._runner(function, static, shared, stacks, batch=batch)
+
+
+def _rows(box: Box, start: int, count: int) -> Box:
+    return box.map(lambda end: end[start : start + count])
+
+
+def _spans(sizes: tuple[int, ...]) -> list[slice]:
+    stops = np.cumsum(sizes, dtype=int).tolist()
+    return [slice(stop - size, stop) for size, stop in zip(sizes, stops, strict=True)]

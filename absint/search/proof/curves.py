@@ -1,0 +1,57 @@
+"""Ask a function for its lines and its image, for any selection of a node's elements."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from absint.numerics.arithmetic import OUTWARD
+from absint.numerics.box import Box, choose
+from absint.relaxations.function import Function, Staircase
+from absint.search.network.network import Network
+
+BLOCK = 256
+"""Elements are passed in blocks of one size, so that a function is traced only once."""
+
+
+class Fitted(NamedTuple):
+    """The last axes count elements and columns."""
+
+    slopes: Any
+    intercepts: Any
+    image: Any
+    """The lower ends, then the upper ones."""
+
+
+def fitted(network: Network, at: int, elements: np.ndarray, box: Box, *, spare: bool) -> Fitted:
+    """For these elements of node `at`, whose operands lie in the flat `box`. There is no column."""
+    node, count = network.nodes[at], len(elements)
+    padded = np.minimum(np.arange(-(-count // BLOCK) * BLOCK), count - 1).reshape(-1, BLOCK)
+    function = jax.tree.map(
+        lambda x: np.broadcast_to(x, node.shape).ravel()[elements[padded]], node.function
+    )
+    blocks = function, box.map(lambda end: end[padded])
+    found = network.run(_with_spare_lines if spare else _with_one_line, (), blocks)
+    return Fitted(*(np.moveaxis(x, 0, -2).reshape(*x.shape[1:-1], -1)[..., :count] for x in found))
+
+
+def _with_spare_lines(_: Any, block: tuple[Function, Box]) -> Fitted:
+    return _fit(*block, pieces=16, spare=True)
+
+
+def _with_one_line(_: Any, block: tuple[Function, Box]) -> Fitted:
+    return _fit(*block, pieces=8, spare=False)
+
+
+def _fit(function: Function, box: Box, *, pieces: int, spare: bool) -> Fitted:
+    image = function.image(box, OUTWARD)
+    if isinstance(function, Staircase):
+        lines = function.lines(box, OUTWARD)
+    else:
+        finite = jnp.isfinite(box.width)
+        cut = function.pieces(choose(finite, box, Box(1.0, 1.0)), OUTWARD, pieces)
+        lines = cut.lines(OUTWARD, spare).or_flat(finite, image)
+    slopes = jnp.array([[x.slope for x in side] for side in lines])
+    below, above = [x.offsets.lower for x in lines.lower], [x.offsets.upper for x in lines.upper]
+    return Fitted(slopes, jnp.array([below, above]), jnp.stack([image.lower, image.upper]))

@@ -1,0 +1,119 @@
+"""Back-substitution on a network, and the point at which its bound is reached."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from absint.search.proof.columns import UNDERFLOW, weighed
+from absint.search.proof.relaxation import Columns
+
+Arrays = Mapping[int, np.ndarray]
+"""By the number of a node."""
+
+
+class Pass(NamedTuple):
+    """For each column, Σ seed · node ≤ constant + slopes · (the free inputs) ≤ bound."""
+
+    bound: np.ndarray
+    constant: np.ndarray
+    slopes: np.ndarray
+    noise: np.ndarray
+    """The part of the constant that is due to noise."""
+    arrived: dict[int, np.ndarray | None]
+    """For each node that the pass reached: its coefficients, or None if it is linear."""
+    by_ball: np.ndarray | None
+    """Where the ball gave a lower bound than the box."""
+
+
+def back_substitute(
+    columns: Columns, seeds: Arrays, alphas: Arrays | None = None, *, is_estimate: bool = False
+) -> Pass:
+    """An estimate also goes through the elements that are described by boxes. It proves nothing."""
+    nodes, arriving, count = columns.network.nodes, dict(seeds), seeds[max(seeds)].shape[1]
+    total, noise = np.zeros((2, count), columns.dtype)
+    arrived: dict[int, np.ndarray | None] = {}
+    for at in range(max(seeds), 0, -1):
+        if (rows := arriving.pop(at, None)) is None:
+            continue
+        node, (radius, kept, centre) = nodes[at], columns.noise(at)
+        noise += weighed(np.abs(rows), radius)
+        if centre is not None and not is_estimate:
+            total += weighed(rows, centre)
+            rows = rows * kept
+        if node.offset is not None:
+            total += columns.cast(node.offset) @ rows
+        if node.function is None and node.form is None:
+            arrived[at], sources = rows if node.operands else None, node.parents
+            pulled = [matrix.pull_back(rows) for matrix in node.matrices]
+        else:
+            arrived[at], sources = rows, node.operands
+            constant, pulled = columns.lines(at).pull_back(rows, alphas.get(at) if alphas else None)
+            total += constant
+        for source, part in zip(sources, pulled, strict=True):
+            arriving[source] = arriving[source] + part if source in arriving else part
+    rows = arriving.get(0, np.zeros((columns.network.sizes[0], count), columns.dtype))
+    arrived[0] = rows
+    return _over_inputs(columns, rows, total + noise + UNDERFLOW, noise, arrived)
+
+
+def _over_inputs(
+    columns: Columns, rows: np.ndarray, total: np.ndarray, noise: np.ndarray, arrived: dict
+) -> Pass:
+    focus, constant, size, by_ball = columns.focus, total, np.abs(rows), None
+    free = focus.elements[0]
+    if not isinstance(free, slice):
+        fixed = weighed(rows, columns.cast(focus.fixed_middle))
+        constant = total + fixed + weighed(size, columns.cast(focus.fixed_radius))
+    bound = constant + weighed(rows[free], columns.middle) + weighed(size[free], columns.radius)
+    if (ball := focus.ball) is not None:
+        squares = np.einsum("ij,ij->j", rows, rows) + UNDERFLOW**2
+        dual = size.max(0) if ball.norm == 1 else np.sqrt(squares)
+        reach = dual * (ball.radius * (1 + 2 * columns.network.gamma))
+        centre = columns.cast(ball.centre.reshape(-1, 1))
+        slack = columns.cast(focus.ball_slack + 2 * columns.network.gamma * np.abs(centre))
+        within = total + weighed(rows, centre) + weighed(size, slack) + reach
+        by_ball, bound = within < bound, np.minimum(bound, within)
+    # An overflow in either direction proves nothing.
+    bound = np.where(np.isfinite(bound), bound, np.inf)
+    return Pass(bound, constant, rows[free], noise, arrived, by_ball)
+
+
+def worst_input(columns: Columns, found: Pass) -> np.ndarray:
+    """The whole input at which the relaxation reaches the bound."""
+    focus, rows = columns.focus, found.arrived[0]
+    assert rows is not None
+    x = corner = columns.middle + np.sign(found.slopes) * columns.radius
+    if not isinstance(focus.elements[0], slice):
+        x = columns.cast(focus.fixed_middle).repeat(rows.shape[1], 1)
+        x[focus.elements[0]] = corner
+    if (ball := focus.ball) is None:
+        return x
+    if ball.norm == 1:
+        step = np.sign(rows) * (np.arange(len(rows))[:, None] == np.abs(rows).argmax(0))
+    else:
+        step = rows / (np.linalg.norm(rows, axis=0) + 1e-30)
+    assert found.by_ball is not None
+    return columns.cast(np.where(found.by_ball, ball.centre.reshape(-1, 1) + ball.radius * step, x))
+
+
+def worst_point(columns: Columns, found: Pass, alphas: Arrays) -> tuple[Arrays, Arrays]:
+    """Each node's value there, noise aside, and the bound's gradient with respect to each α."""
+    values, gradients = {0: worst_input(columns, found)}, {}
+    for at, rows in sorted(found.arrived.items())[1:]:
+        node, centre = columns.network.nodes[at], columns.noise(at).centre
+        if rows is None or node.is_box:
+            pairs = zip(node.matrices, node.parents, strict=True)
+            parts = [matrix.apply(values[parent]) for matrix, parent in pairs]
+            y = (
+                sum(parts[1:], parts[0])
+                if parts
+                else np.zeros((node.size, len(found.bound)), columns.dtype)
+            )
+        else:
+            operands = (values[x] for x in node.operands)
+            y, gradients[at] = columns.lines(at).push(rows, alphas[at], *operands)
+        if node.offset is not None:
+            y = y + columns.cast(node.offset)[:, None]
+        values[at] = y if (kept := columns.noise(at).kept) is None else kept * y + centre
+    return values, gradients

@@ -1,0 +1,50 @@
+"""Bound the constraints at one input, to check an execution or to see why a proof is stuck."""
+
+import numpy as np
+
+from absint.numerics.box import Box
+from absint.search.proof.goal import Goal
+from absint.search.proof.root import Root
+
+
+class Point:
+    """`x` lies in the root's box. At first it has the root's noise, which takes no measuring."""
+
+    def __init__(self, root: Root, goal: Goal, region: int, x: np.ndarray) -> None:
+        self.root, self.goal, self.region = root.part(Box(x, x)), goal, region
+        self._rows = np.arange(len(goal.constraints[region]))
+        self._bound(measures=False)
+
+    def measure(self) -> None:
+        self.root.measure()
+        self._bound(measures=True)
+
+    def _bound(self, *, measures: bool) -> None:
+        self.root.tighten("live" if measures else "none", measures=measures)
+        self.noise = self.root.bound(self._rows, -1)
+        """For each constraint, the part of its lower bound that is due to rounding."""
+
+    def constraints(self) -> Box:
+        """Bounds on the left sides of the region's constraints. Without a proof, all infinite."""
+        self.root.bound(self._rows, 1)
+        goal, rows = self.goal, self._rows
+        lower = np.nextafter(self.root.target.lower[rows] - goal.limits[rows, self.region], -np.inf)
+        upper = np.nextafter(
+            self.root.target.upper[rows] - goal.least_limits[rows, self.region], np.inf
+        )
+        is_valid = self.root.is_valid
+        return Box(np.where(is_valid, lower, -np.inf), np.where(is_valid, upper, np.inf))
+
+    def alive(self) -> np.ndarray:
+        """The clauses that may hold."""
+        return self.goal.alive_in(self.root, np.array([self.region]))[:, 0]
+
+    def shortfall(self) -> tuple[float, float]:
+        """For the clause that is furthest from refuted: its margin without noise, and the noise."""
+        members = self.goal.clauses[:, self.alive()]
+        members = np.where(members < len(self._rows), members, members[0])
+        margins = self.root.target.lower[members] - self.goal.limits[members, self.region]
+        clause = margins.max(0).argmin()
+        best = margins[:, clause].argmax()
+        noise = self.noise[members[best, clause]]
+        return float(margins[best, clause] + noise), float(noise)

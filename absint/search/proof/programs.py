@@ -1,0 +1,49 @@
+"""Let a linear program propose multipliers, where gradient steps have stalled.
+
+HiGHS only proposes. Any multipliers that aren't negative give a valid bound.
+"""
+
+import numpy as np
+
+from absint.search.proof.passes import back_substitute
+from absint.search.proof.relaxation import Columns
+from absint.search.proof.tuning import Parameters, Tuner
+
+Array = np.ndarray
+
+MOST_COEFFICIENTS = 2**16
+
+
+def proposed(tuner: Tuner, parameters: Parameters, column: int) -> tuple[Array, Array] | None:
+    """Multipliers for one column, and the free inputs that come nearest to its conditions."""
+    # Importing it takes as long as many whole searches.
+    from scipy.optimize import linprog
+
+    conditions, network = tuner.conditions, tuner.relaxation.network
+    rows = np.flatnonzero(conditions.sign[:, column])
+    if not 0 < len(rows) * len(tuner.exact.middle) <= MOST_COEFFICIENTS:
+        return None
+    nodes, elements, signs, thresholds = (x[rows, column] for x in conditions[:4])
+    seeds = {int(at): np.zeros((network.sizes[at], len(rows))) for at in set(nodes)}
+    for place, (at, element, sign) in enumerate(zip(nodes, elements, signs, strict=True)):
+        seeds[at][element, place] = sign
+    columns = Columns(tuner.relaxation, np.full(len(rows), column))
+    alphas = tuner.by_node(parameters.alphas[:, [column] * len(rows)].astype(float))
+    found = back_substitute(columns, seeds, alphas)
+    # Each condition says that centre + reach · ε ≥ 0, for some ε in [-1, 1]ⁿ.
+    middle, radius = columns.middle[:, 0], columns.radius[:, 0]
+    centre, reach = (
+        found.constant + middle @ found.slopes - signs * thresholds,
+        found.slopes.T * radius,
+    )
+    scale = 1 / (np.abs(centre) + np.abs(reach).sum(1) + 1e-30)
+    if not (is_usable := scale > 0).any():
+        return None
+    matrix = np.column_stack([-reach * scale[:, None], np.ones(len(rows))])[is_usable]
+    objective, limits = -np.eye(1, len(radius) + 1, len(radius))[0], [(-1, 1)] * len(radius)
+    solved = linprog(objective, matrix, (centre * scale)[is_usable], bounds=[*limits, (None, None)])
+    if not solved.success:
+        return None
+    multipliers = np.zeros(len(conditions.sign))
+    multipliers[rows[is_usable]] = np.maximum(-solved.ineqlin.marginals, 0) * scale[is_usable]
+    return multipliers / (multipliers.max() + 1e-300), middle + radius * solved.x[:-1]
