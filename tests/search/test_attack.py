@@ -11,7 +11,7 @@ from jax import lax
 
 from absint import verify
 from absint.frontends import parse_vnnlib
-from absint.search.attack import Attack, Found, attack_regions
+from absint.search.attack import Attack, Found, attack_regions, descent, effort
 from absint.search.problem import Clock
 from absint.verification.networks import calls_of
 from absint.verification.posing import Posed
@@ -198,3 +198,41 @@ def test_the_same_problem_gives_the_same_counterexample():
     query = query_of(12, ["(>= Y_0 11)"], (-9, 9))
     first, second = (attacked(lambda x: total(jnp.sin(x)), query) for _ in range(2))
     assert first.tolist() == second.tolist()
+
+
+class SteppedClock(Clock):
+    """Only the steps of a descent take time."""
+
+    def __init__(self, monkeypatch, seconds_a_step):
+        super().__init__(1000)
+        self.seconds_a_step, self.steps, step = seconds_a_step, [], descent.Descent.step
+        monkeypatch.setattr(descent.Descent, "step", lambda x: (self.steps.append(x), step(x)))
+
+    @property
+    def left(self):
+        return 1000 - self.seconds_a_step * len(self.steps)
+
+
+@pytest.mark.parametrize(("expected", "real", "steps"), [(0, 0.11, 3), (0, 5, 1), (5, 0, 1)])
+def test_a_turn_on_a_slow_model_stops_and_the_next_goes_on(monkeypatch, expected, real, steps):
+    monkeypatch.setattr(effort, "OPERATION", expected)
+    problem, clock = posed(total, query_of(12, ["(>= Y_0 13)"])), SteppedClock(monkeypatch, real)
+    attack, leads = Attack(problem.model, problem.problems[0], clock), np.zeros((1, 12))
+    attack.around(leads, np.zeros(1, int), 0.25)
+    assert len(clock.steps) == steps
+    attack.persist()
+    attack.around(leads, np.zeros(1, int), 0.25)
+    assert clock.steps == [clock.steps[0]] * 3 * steps
+
+
+def test_a_near_miss_is_executed_once_the_attack_has_lasted(monkeypatch):
+    """XLA may round otherwise than NumPy, but asking it takes a compilation."""
+    problem, executed = posed(total, query_of(12, ["(>= Y_0 13)"])), []
+    attack = Attack(problem.model, problem.problems[0], Clock(math.inf))
+    monkeypatch.setattr(attack, "execute", executed.append)
+    attack.anywhere(np.zeros(1, int))
+    attack.persist()
+    assert executed == []
+    for _ in range(TURNS):
+        attack.persist()
+    assert executed[-1].tolist() == [1] * 12

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import count
+from itertools import count, islice, takewhile
 
 import numpy as np
 
@@ -23,9 +23,13 @@ from absint.search.problem import Clock, Model, Problem
 
 FIRST_SAMPLES, DESCENT, SLICE, DEEPENING = 0.03, 0.5, 0.25, 0.15
 """As the seconds that `Effort` expects them to take."""
-MOST_SAMPLES = 4096
+LONGEST_TURN = 0.3
+"""In seconds on the clock, since `Effort` can be far off. Without a time limit there is none."""
+MOST_SAMPLES, MOST_LEADS = 4096, 128
 LONGEST = 480
 REMEMBERED = 64
+EARLY_DESCENTS = 4
+"""Executing an input needs compiling, so during that many descents only a hit is worth it."""
 
 
 class Found(Exception):
@@ -37,10 +41,10 @@ class Found(Exception):
 
 
 class Attack:
-    """Each method raises `Found` if it succeeds. Clauses are given by their indices."""
+    """Each method raises `Found` if it succeeds. Clauses are given by their indices.
 
-    batch = 128
-    """How many starts or clauses are worth passing at once. A large model gets the best of them."""
+    `around` and `persist` take turns with a proof, so each stops after one slice of effort.
+    """
 
     def __init__(self, model: Model, problem: Problem, clock: Clock) -> None:
         self.model, self.problem, self.clock = model, problem, clock
@@ -60,8 +64,19 @@ class Attack:
         """The least loss so far of each clause."""
         self._best: dict[int, np.ndarray] = {}
         """Where the most promising clauses had it."""
-        self._rounds = count()
-        self._running: tuple[Descent, np.ndarray] | None = None
+        self._turns, self._restarts = count(), count()
+        self._has_slope = False
+        """Whether any descent has met a gradient that isn't zero."""
+        self._running: list[tuple[Descent, np.ndarray]] = []
+        """The unfinished descents, with the clause of each start. The last goes on first."""
+        self._guided: Descent | None = None
+        """The latest one from a caller's starts."""
+        self._finished = 0
+
+    @property
+    def batch(self) -> int:
+        """How many starts or clauses are worth passing at once, the best first."""
+        return int(np.clip(self._effort.samples(FIRST_SAMPLES), self._width, MOST_LEADS))
 
     def anywhere(self, clauses: np.ndarray, rounds: int = 1) -> None:
         """Sample the whole region, and descend on the most promising of these clauses."""
@@ -76,22 +91,22 @@ class Attack:
             # Each clause gets its best sample, and any further starts are fresh.
             sampled = min(len(ranked), self._width)
             starts[:sampled] = points[where[chosen[:sampled]]]
-            self.around(starts, chosen, 1.0)
+            descent = self._descent(starts, chosen, self._short_plan)
+            self._advance(descent, chosen, count())
+            if again:
+                self.execute(self._shaped(descent.best[descent.losses.argmin()]))
 
     def around(self, starts: np.ndarray, clauses: np.ndarray, reach: float | np.ndarray) -> None:
-        """Descend from these starts on these clauses, in steps of `reach` times the usual size."""
+        """Descend from these starts on these clauses, in steps of `reach` times the usual size.
+
+        While the descent from earlier starts is unfinished, that goes on instead.
+        """
         if self._is_hopeless or not (len(starts) and len(clauses)):
             return
-        count = int(np.clip(max(len(starts), len(clauses)), self._width, 8 * self._width))
-        shape = count, self.region.lower.size
-        starts, clauses = _flat(np.resize(starts, shape)), np.resize(clauses, count)
-        kept = np.arange(self._width)
-        if count > self._width:
-            losses = self._objective.aims(clauses).losses(self._features(starts))
-            kept = np.argsort(losses, kind="stable")[kept]
-        reach = np.resize(reach, shape)[kept] if np.ndim(reach) else reach
-        plan = Plan(steps=self._effort.steps(DESCENT, 12, Plan.steps))
-        self._advance(self._descent(starts[kept], clauses[kept], plan, reach), clauses[kept])
+        if self._guided is None or self._guided.is_over:
+            self._running.append(self._descent_around(starts, clauses, reach))
+            self._guided = self._running[-1][0]
+        self.persist()
 
     def sample(self, points: np.ndarray) -> None:
         """Try each of these inputs once, at the nearest point of the region."""
@@ -105,7 +120,7 @@ class Attack:
         if region.polytope is not None:
             # Each clause has its own nearest point, which needs an evaluation of its own.
             descent = self._descent(points[np.arange(self._width) % len(points)], clauses, Plan(1))
-            self._advance(descent, np.resize(clauses, self._width), 1)
+            self._advance(descent, np.resize(clauses, self._width), count())
             return
         self._note(self.region.rounded(points), clauses, losses)
         if losses[0] <= 0:
@@ -115,16 +130,19 @@ class Attack:
         """Spend one more slice of effort. A long descent goes on in the next."""
         if self._is_hopeless:
             return
-        if self._running is None:
-            turn = next(self._rounds)
-            if self._starts.are_dense and turn % 2:
-                self.sample(self._starts.drawn(self._sample_count(SLICE)))
-                return
-            self._running = self._next_descent(turn // 2 if self._starts.are_dense else turn)
-        descent, clauses = self._running
-        self._advance(descent, clauses, self._effort.steps(SLICE, 4, LONGEST))
+        # Samples are cheaper than steps, and on a plateau they are worth as much.
+        if self._starts.are_dense and next(self._turns) % (2 if self._has_slope else 8):
+            size = self._sample_count(FIRST_SAMPLES)
+            for _ in self._turn(self._sample_count(SLICE) // size):
+                self.sample(self._starts.drawn(size))
+            return
+        if not self._running:
+            self._running.append(self._next_descent(next(self._restarts)))
+        descent, clauses = self._running[-1]
+        self._advance(descent, clauses, self._turn(self._effort.steps(SLICE, 1, LONGEST)))
         if descent.is_over:
-            self._running = None
+            self._running.pop()
+            self._finished += 1
 
     def execute(self, x: np.ndarray) -> None:
         """If this input lies in the region and meets a clause, raise it or a deeper one."""
@@ -147,6 +165,10 @@ class Attack:
     @property
     def _width(self) -> int:
         return self._effort.starts
+
+    @property
+    def _short_plan(self) -> Plan:
+        return Plan(steps=self._effort.steps(DESCENT, 12, Plan.steps))
 
     @cached_property
     def _polytope(self) -> Polytope | None:
@@ -182,6 +204,20 @@ class Attack:
         region, aims = self._region_for(clauses), self._objective.aims(clauses)
         return Descent(self.model, region, aims, starts, plan, self.rng, reach)
 
+    def _descent_around(
+        self, starts: np.ndarray, clauses: np.ndarray, reach: float | np.ndarray
+    ) -> tuple[Descent, np.ndarray]:
+        """From the starts that are nearest to meeting their clauses."""
+        count = int(np.clip(max(len(starts), len(clauses)), self._width, self.batch))
+        shape = count, self.region.lower.size
+        starts, clauses = _flat(np.resize(starts, shape)), np.resize(clauses, count)
+        kept = np.arange(self._width)
+        if count > self._width:
+            losses = self._objective.aims(clauses).losses(self._features(starts))
+            kept = np.argsort(losses, kind="stable")[kept]
+        reach = np.resize(reach, shape)[kept] if np.ndim(reach) else reach
+        return self._descent(starts[kept], clauses[kept], self._short_plan, reach), clauses[kept]
+
     def _next_descent(self, turn: int) -> tuple[Descent, np.ndarray]:
         """Two restarts, then a descent from the best points, each time on a longer schedule."""
         steps = min(60 << min(turn // 3, 8), LONGEST)
@@ -204,22 +240,27 @@ class Attack:
         chances = np.arange(1.0, len(ranked) + 1) ** -power
         return self.rng.choice(ranked, self._width, p=chances / chances.sum())
 
-    def _advance(self, descent: Descent, clauses: np.ndarray, steps: float = math.inf) -> None:
-        failed, tries, is_first = math.inf, 0, not self._best
-        while steps > 0 and not descent.is_over:
+    def _turn(self, steps: int) -> Iterator[int]:
+        """Count that many steps, or as many as start within the turn's time, and at least one."""
+        left = self.clock.left - LONGEST_TURN
+        return takewhile(lambda step: step == 0 or self.clock.left >= left, range(steps))
+
+    def _advance(self, descent: Descent, clauses: np.ndarray, steps: Iterator[int]) -> None:
+        failed, tries = math.inf, 0
+        for _ in islice(steps, len(descent.sizes)):
             self.clock.check()
             descent.step()
-            steps, at = steps - 1, descent.losses.argmin()
+            at = descent.losses.argmin()
             if descent.losses[at] <= 0 and descent.losses[at] < failed and tries < 3:
                 self._try(descent.best[at], int(clauses[at]))
                 failed, tries = descent.losses[at], tries + 1
         self._note(descent.best, clauses, descent.losses)
-        # XLA may round otherwise than the descent did, so even a near miss is executed. That
-        # needs compiling, which the first descent leaves to later ones.
+        self._has_slope |= descent.has_slope
+        # XLA may round otherwise than the descent did, so even a near miss is executed.
         for rank, at in enumerate(np.argsort(descent.losses, kind="stable")[:3]):
             if descent.losses[at] <= 0:
                 self._try(descent.best[at], int(clauses[at]))
-            elif rank == 0 and not is_first:
+            elif rank == 0 and self._finished >= EARLY_DESCENTS:
                 self.execute(self._shaped(descent.best[at]))
 
     def _note(self, points: np.ndarray, clauses: np.ndarray, losses: np.ndarray) -> None:
