@@ -33,7 +33,7 @@ class Arithmetic:
     def sides(self, form: SExpression) -> list[Linear]:
         """The operands of a comparison."""
         operands = form.items[1:]
-        dtype = self._type(form) if self._declarations.networks else None
+        dtype = self._type(form) if self._declarations.is_typed else None
         if dtype is None:
             return [self._of_polynomial(self._polynomial(x)) for x in operands]
         return [self._of_expression(self._expression(x, dtype), dtype) for x in operands]

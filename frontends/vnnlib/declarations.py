@@ -13,7 +13,8 @@ from absint.properties.query import FLOAT_TYPES, REAL, Network, Tensor
 MOST_VARIABLES = 10_000_000
 
 _SCALAR = re.compile(r"([XY])_(\d{1,9})", re.ASCII | re.IGNORECASE)
-_NAME = re.compile(r"\w+", re.ASCII)
+# A name such as `1` would be read as a number.
+_NAME = re.compile(r"(?!\d)\w+", re.ASCII)
 _INDEXED = re.compile(r"(\w+)(?:\[((?:\d{1,9}(?:,\d{1,9})*)?)\])?", re.ASCII)
 _TENSORS = {
     "declare-input": "NAME TYPE [SHAPE]",
@@ -41,7 +42,7 @@ class Declarations:
     @property
     def is_typed(self) -> bool:
         """Whether the variables are floats. Otherwise all are real."""
-        return any(x.dtype is not None for x in self._tensors.values())
+        return bool(self._tensors) and next(iter(self._tensors.values())).dtype is not None
 
     def add_scalar(self, form: SExpression) -> None:
         words = [x.word for x in form.items[1:] if x.word]

@@ -5,6 +5,7 @@ import re
 import sys
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
@@ -16,6 +17,7 @@ MOST_BITS = 8192
 
 _NUMBER = re.compile(r"[-+]?(\d{1,1200}(\.\d{0,1200})?|\.\d{1,1200})([eE][-+]?\d{1,4})?", re.ASCII)
 _LARGEST = Fraction(sys.float_info.max)
+_format_of = cache(format_of)
 
 
 def number(form: SExpression) -> Fraction | None:
@@ -34,11 +36,17 @@ def checked(x: Fraction, form: SExpression) -> Fraction:
 
 def nearest(x: Fraction, dtype: np.dtype, form: SExpression) -> Fraction:
     """Round once, with ties to even."""
-    number_format = format_of(dtype)
-    # Where `float` rounds up to a power of 2, the spacing on either side of it gives that too.
-    _, exponent = math.frexp(max(abs(float(checked(x, form))), number_format.tiny))
-    spacing = Fraction(2) ** (exponent - number_format.bits)
-    result = round(x / spacing) * spacing
-    if exponent > 0 and abs(result) > number_format.largest:
+    number_format = _format_of(dtype)
+    numerator, denominator = checked(x, form).as_integer_ratio()
+    # Where the quotient rounds up to a power of 2, the spacing on either side of it gives that too.
+    _, exponent = math.frexp(max(abs(numerator / denominator), number_format.tiny))
+    # The spacing of the floats there is 2**up / 2**down. Integers are far faster than fractions.
+    up, down = max(exponent - number_format.bits, 0), max(number_format.bits - exponent, 0)
+    divisor = denominator << up
+    steps, rest = divmod(numerator << down, divisor)
+    if 2 * rest > divisor or (2 * rest == divisor and steps % 2):
+        steps += 1
+    result = Fraction(steps << up, 1 << down)
+    if up and abs(result) > number_format.largest:
         raise form.error(f"this number is past the range of {dtype.name}")
     return result

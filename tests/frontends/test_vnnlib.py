@@ -147,6 +147,11 @@ def test_a_constant_is_rounded_to_its_declared_type_as_numpy_does(name, x):
     assert query.regions[0].upper.nearest[0] == np.dtype(name).type(x)
 
 
+def test_a_query_over_the_reals_may_compare_constants():
+    assert len(parse_vnnlib(NETWORK + "(assert (<= (* 2 3) 6))").regions) == 1
+    assert len(parse_vnnlib(NETWORK + "(assert (< (* 2 3) 6))").regions) == 0
+
+
 def test_a_decimal_beside_a_tie_is_rounded_once():
     """In float64 it is 1 + 2⁻²⁴, which a second rounding would take down to 1."""
     x = "1.000000059604644775390625000001"
@@ -194,6 +199,7 @@ OTHER = "(declare-network g {} (declare-input a float16 [1]) (declare-output b f
         ("; nothing", "no input"),
         ("(vnnlib-version <3.0>)" + NETWORK, "only versions 1 and 2"),
         (NETWORK + DECLARED, "can't be mixed"),
+        (NETWORK.replace("input x", "input 1"), "declare-input NAME"),
         (NETWORK.replace("Real", "int32"), "`int32` is not supported"),
         (NETWORK + OTHER.format(""), "must use no other type"),
         (TYPED + OTHER.format("(equal-to f)"), "`a` is float16 .1., but `x` is float32"),

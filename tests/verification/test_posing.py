@@ -133,6 +133,12 @@ def test_an_assertion_is_computed_in_its_type(element_type, unsafe, expected):
     assert answer(double, query) == expected
 
 
+def test_a_proof_covers_both_readings_of_a_long_difference():
+    """(10⁸ - 10⁸) - 1 is -1 in float32, and 10⁸ - (10⁸ + 1) is 0."""
+    query = version_2(F, "(== A 50000000)", "(== (- P P 1) 0)")
+    assert answer(double, query) != "unsat"
+
+
 def test_a_constant_of_a_declared_type_is_the_nearest_float():
     """As a float32, 0.1 is above a tenth."""
     decision = verify(jnp.abs, version_2(F, "(== A 0.1)", "(<= P 0.1)"))
