@@ -58,6 +58,12 @@ def model_files(cell: str) -> list[tuple[str, Path]]:
     return [("", Path(cell))]
 
 
+def located(path: Path) -> Path:
+    """VNN-COMP's repositories hold each file gzipped, while their lists name it without `.gz`."""
+    packed = Path(f"{path}.gz")
+    return packed if not os.path.exists(path) and os.path.exists(packed) else path
+
+
 def _named_models(cell: str) -> list[tuple[str, str]] | None:
     if len(cell) > LONGEST_CELL or not _NAMED_MODELS.fullmatch(cell):
         return None

@@ -13,7 +13,7 @@ from absint.cli import inputs
 from absint.cli.worker import Draft
 from absint.engine.running.task import compiling
 from absint.frontends import read_vnnlib
-from absint.frontends.instances import Instance, model_files
+from absint.frontends.instances import Instance, located, model_files
 from absint.verification.decision import decide, prepare, timed_out
 
 
@@ -51,8 +51,9 @@ def drafts(job: Job) -> Iterator[Draft]:
     yield Draft(timeout()) if job.prepare else Draft(timeout(), left())
     try:
         with ExitStack() as stack:
-            asked["sha256"][1] = digest(job.folder / job.instance.property)
-            files = [(name, job.folder / path) for name, path in model_files(job.instance.model)]
+            query_file = located(job.folder / job.instance.property)
+            asked["sha256"][1] = digest(query_file)
+            files = [(name, located(job.folder / x)) for name, x in model_files(job.instance.model)]
             loaded = stack.enter_context(inputs.opened_models([path for _, path in files]))
             digests = [inputs.model_digest(path, model) for path, model in loaded.items()]
             asked["sha256"][0] = digests[0] if len(digests) == 1 else digest_of(digests)
@@ -61,7 +62,7 @@ def drafts(job: Job) -> Iterator[Draft]:
                 yield Draft(earlier[-1])
                 return
             yield Draft(timeout()) if job.prepare else Draft(timeout(), left())
-            query = read_vnnlib(job.folder / job.instance.property)
+            query = read_vnnlib(query_file)
             models = inputs.models_for(query, files, loaded)
             stack.enter_context(compiling(job.prepare))
             if job.prepare:

@@ -1,5 +1,6 @@
 """`absint verify` and `absint suite`, on the model y = x0 - x1."""
 
+import gzip
 import json
 import re
 import shutil
@@ -137,6 +138,15 @@ def test_a_row_of_a_suite_may_name_several_networks(absint):
     models = [("f", "model.onnx"), ("g", "model.onnx")]
     Path("instances.csv").write_text(f'"{models}",pair.vnnlib,60')
     assert (absint("suite", "instances.csv").code, answers()) == (0, ["sat"])
+
+
+def test_a_suite_finds_files_that_are_still_gzipped(absint):
+    for path in map(Path, ("model.onnx", "safe.vnnlib")):
+        Path(f"{path}.gz").write_bytes(gzip.compress(path.read_bytes()))
+        path.unlink()
+    Path("unsafe.vnnlib.gz").write_text("The file that is named comes first.")
+    absint("suite", "instances.csv")
+    assert answers() == ["unsat", "error", "sat"]
 
 
 def test_a_suite_in_its_own_process_stops_reading_a_slow_property_at_its_timeout():
