@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
@@ -40,6 +40,9 @@ def exported(linear: LinearMap) -> Any:
     return linear
 
 
+PullBack = Callable[[np.ndarray], np.ndarray]
+
+
 class Matrix(ABC):
     """Computes in the type of its operand, which is float32 or float64."""
 
@@ -56,6 +59,27 @@ class Matrix(ABC):
     @abstractmethod
     def pull_back(self, rows: np.ndarray) -> np.ndarray:
         """The transpose. The result may be `rows` itself."""
+
+    def reads(self, results: np.ndarray) -> np.ndarray | bool:
+        """Which elements these results may read. Both are masks, and True stands for all."""
+        return True
+
+    def cropped(self, results: np.ndarray, elements: np.ndarray) -> PullBack:
+        """`pull_back`, for rows that hold only these results, to elements that they all read."""
+
+        def pull_back(rows: np.ndarray) -> np.ndarray:
+            return self.pull_back(spread(rows, results))[elements]
+
+        return pull_back
+
+
+def spread(rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """With rows of zeros where the mask is false."""
+    if len(rows) == len(mask):
+        return rows
+    whole = np.zeros((len(mask), rows.shape[1]), rows.dtype)
+    whole[mask] = rows
+    return whole
 
 
 class _Variants(dict):
@@ -79,6 +103,12 @@ class Identity(Matrix):
     def pull_back(self, rows: np.ndarray) -> np.ndarray:
         return rows
 
+    def reads(self, results: np.ndarray) -> np.ndarray:
+        return results
+
+    def cropped(self, results: np.ndarray, elements: np.ndarray) -> PullBack:
+        return partial(spread, mask=results[elements])
+
 
 class Sparse(Matrix):
     def __init__(self, matrix: Any) -> None:
@@ -95,6 +125,16 @@ class Sparse(Matrix):
 
     def pull_back(self, rows: np.ndarray) -> np.ndarray:
         return self._backward[rows.dtype, False] @ rows
+
+    def reads(self, results: np.ndarray) -> np.ndarray:
+        is_read = np.zeros(self._forward.array.shape[1], bool)
+        is_read[self._forward.array[np.flatnonzero(results)].indices] = True
+        return is_read
+
+    def cropped(self, results: np.ndarray, elements: np.ndarray) -> PullBack:
+        part, places = self._forward.array[np.flatnonzero(results)], np.cumsum(elements) - 1
+        shape = np.count_nonzero(elements), part.shape[0]
+        return sparse.csc_array((part.data, places[part.indices], part.indptr), shape).tocsr().dot
 
 
 PRODUCTS_PER_OPERATION = 12
@@ -190,8 +230,41 @@ class Filters(Matrix):
         return self._target.undo(result, x.shape[1])
 
     def pull_back(self, rows: np.ndarray) -> np.ndarray:
-        spread = _product(self._weights[rows.dtype, False].swapaxes(1, 2), self._target.do(rows))
-        return self._windows.pull_back(spread.reshape(-1, rows.shape[1]))
+        windows = _product(self._weights[rows.dtype, False].swapaxes(1, 2), self._target.do(rows))
+        return self._windows.pull_back(windows.reshape(-1, rows.shape[1]))
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Of each result, as (axis, result)."""
+        indices = np.indices(self._form.target)[list(self._form.layout.out_spec[2:])]
+        return indices.reshape(len(self._taps), -1)
+
+    @cached_property
+    def _results(self) -> np.ndarray:
+        """Their numbers, as (channel, window)."""
+        numbers = self._target.do(np.arange(math.prod(self._form.target))[:, None])
+        return numbers.reshape(len(numbers), -1)
+
+    def _in_windows(self, is_used: np.ndarray) -> np.ndarray:
+        groups, _, terms = self._weights.array.shape
+        return np.tile(is_used, groups * terms)
+
+    def reads(self, results: np.ndarray) -> np.ndarray:
+        return self._windows.reads(self._in_windows(results[self._results].any(0)))
+
+    def cropped(self, results: np.ndarray, elements: np.ndarray) -> PullBack:
+        is_used = results[self._results].any(0)
+        numbers = self._results[:, is_used].ravel()
+        is_given, given = results[numbers], (np.cumsum(results) - 1)[numbers]
+        given = np.s_[:] if (np.diff(given := given[is_given]) == 1).all() else given
+        scatter = self._windows.cropped(self._in_windows(is_used), elements)
+
+        def pull_back(rows: np.ndarray) -> np.ndarray:
+            weights = self._weights[rows.dtype, False].swapaxes(1, 2)
+            windows = _product(weights, spread(rows[given], is_given))
+            return scatter(windows.reshape(-1, rows.shape[1]))
+
+        return pull_back
 
 
 Run = Callable[..., Any]
@@ -248,7 +321,13 @@ def matrix_of(linear: Any, shape: tuple[int, int], run: Run) -> Matrix:
             return dense
         if isinstance(form, Convolution) and linear.side == 0 and form.batch_groups == 1:
             return Filters(form, weights)
-    return Traced(linear, run)
+    traced = Traced(linear, run)
+    if isinstance(linear, Pattern):
+        numbers = np.arange(1.0, shape[0] + 1)
+        readers, reader = traced.pull_back(np.stack([np.ones(shape[0]), numbers], 1)).T
+        if (readers <= 1).all():
+            return Sparse(_sparse(Entries(reader - 1, np.arange(shape[1]), readers), shape))
+    return traced
 
 
 def _sparse(entries: Entries, shape: tuple[int, int]) -> Any:

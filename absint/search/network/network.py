@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -47,6 +48,8 @@ class Network:
         self.logits = self.neurons.get(graph.logits)
         """The place of the last function's operand, if there is one."""
         self.target = len(self.nodes) - 1
+        self.relevant = self.cone(self.target, np.ones(self.sizes[-1], bool))
+        """The elements that the constraints may depend on."""
         self._rounds = np.ones(())
         self.graph = replace(graph, nodes=[])
 
@@ -54,6 +57,30 @@ class Network:
         shapes = ((node.size, self.graph.nodes[x].size) for x in node.parents)
         matrices = (matrix_of(*x, self.run) for x in zip(node.matrices, shapes, strict=True))
         return replace(node, matrices=tuple(matrices))
+
+    @cached_property
+    def pass_work(self) -> np.ndarray:
+        """For each node, about the elementwise operations in one column of a pass from it."""
+        own = [
+            sum(x.work for x in node.matrices)
+            + node.size * (6 if node.operands else 2)
+            + (4 * self.products[at].work if node.form else 0)
+            for at, node in enumerate(self.nodes)
+        ]
+        return np.cumsum(own)
+
+    def cone(self, last: int, mask: np.ndarray) -> dict[int, np.ndarray]:
+        """By node, the elements that those in the mask may depend on."""
+        masks = {0: np.zeros(self.sizes[0], bool), last: mask}
+        for at in range(last, 0, -1):
+            if at not in masks:
+                continue
+            node = self.nodes[at]
+            reads = [x.reads(masks[at]) for x in node.matrices]
+            reads += [True if node.function is None else masks[at] for _ in node.operands]
+            for source, is_read in zip((*node.parents, *node.operands), reads, strict=True):
+                masks[source] = masks.get(source, np.zeros(self.sizes[source], bool)) | is_read
+        return masks
 
     def without_rounding(self) -> "Network":
         """A copy with the noise of real arithmetic. It proves nothing about a deployment."""

@@ -143,7 +143,7 @@ class InputSplitting(Splitting):
         network, limits = self.network, self.goal.limits[constraints, regions[owners]]
         amounts, constants = np.zeros((2, len(owners)))
         slopes = np.zeros((self._inputs.stop, len(owners)))
-        for part in slices(len(owners), columns_at_once(network, network.target)):
+        for part in slices(len(owners), columns_at_once(network.sizes)):
             self.clock.check()
             found = back_substitute(
                 Columns(relaxation, owners[part]), self._seed(constraints[part])

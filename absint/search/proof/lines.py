@@ -5,6 +5,7 @@ coefficients on the result into a constant and coefficients on the operands. `pu
 lines that it used, and the bound's gradient with respect to α.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -37,9 +38,16 @@ class Gaps(NamedTuple):
 class _Lines:
     def columns(self, owners: Array | None, dtype: Any) -> Self:
         """These subproblems' lines."""
+        return self._map(lambda x: picked(x, owners, dtype))
+
+    def elements(self, mask: Array) -> Self:
+        """These elements' lines, for a function of which all have their own."""
+        return self._map(lambda x: x[..., mask, :])
+
+    def _map(self, function: Callable[[Array], Array]) -> Self:
         values = {x.name: getattr(self, x.name) for x in fields(self)}
         floats = {k: x for k, x in values.items() if isinstance(x, Array) and x.dtype.kind == "f"}
-        return replace(self, **{k: picked(x, owners, dtype) for k, x in floats.items()})
+        return replace(self, **{k: function(x) for k, x in floats.items()})
 
 
 @dataclass(frozen=True, eq=False)

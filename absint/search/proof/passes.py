@@ -30,7 +30,7 @@ def back_substitute(
     columns: Columns, seeds: Arrays, alphas: Arrays | None = None, *, is_estimate: bool = False
 ) -> Pass:
     """An estimate also goes through the elements that are described by boxes. It proves nothing."""
-    nodes, arriving, count = columns.network.nodes, dict(seeds), seeds[max(seeds)].shape[1]
+    nodes, arriving, count = columns.nodes, dict(seeds), seeds[max(seeds)].shape[1]
     total, noise = np.zeros((2, count), columns.dtype)
     arrived: dict[int, np.ndarray | None] = {}
     for at in range(max(seeds), 0, -1):
@@ -52,7 +52,7 @@ def back_substitute(
             total += constant
         for source, part in zip(sources, pulled, strict=True):
             arriving[source] = arriving[source] + part if source in arriving else part
-    rows = arriving.get(0, np.zeros((columns.network.sizes[0], count), columns.dtype))
+    rows = arriving[0] if 0 in arriving else np.zeros((columns.inputs, count), columns.dtype)
     arrived[0] = rows
     return _over_inputs(columns, rows, total + noise + UNDERFLOW, noise, arrived)
 
@@ -61,7 +61,7 @@ def _over_inputs(
     columns: Columns, rows: np.ndarray, total: np.ndarray, noise: np.ndarray, arrived: dict
 ) -> Pass:
     focus, constant, size, by_ball = columns.focus, total, np.abs(rows), None
-    free = focus.elements[0]
+    free = columns.free
     if not isinstance(free, slice):
         fixed = weighed(rows, columns.cast(focus.fixed_middle))
         constant = total + fixed + weighed(size, columns.cast(focus.fixed_radius))

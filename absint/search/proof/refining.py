@@ -12,7 +12,6 @@ from absint.search.proof.tightening import (
     columns_at_once,
     exact_nodes,
     narrow,
-    pass_work,
     sweep,
     wanted,
 )
@@ -31,7 +30,7 @@ def refine(root: Root, gains: np.ndarray, seconds: float) -> None:
         root.network,
         time.monotonic() + 1.5 * seconds,
     )
-    spans, work = relaxation.focus.spans, pass_work(network)
+    spans, work = relaxation.focus.spans, network.pass_work
     is_exact = exact_nodes(network, is_affine=False, in_ball=root.ball is not None)
     first = min((at for at, x in enumerate(network.nodes) if x.operands), default=0)
     costs = np.full(len(gains), np.inf)
@@ -46,7 +45,10 @@ def refine(root: Root, gains: np.ndarray, seconds: float) -> None:
         rows = np.flatnonzero(is_chosen[spans[at]] & wanted(relaxation, at)[:, 0])
         rows, signs = rows.repeat(2), np.tile([-1.0, 1.0], len(rows))
         elements = np.arange(network.sizes[at])[relaxation.focus.elements[at]][rows]
-        parts = [(elements[x], signs[x]) for x in slices(len(rows), columns_at_once(network, at))]
+        parts = [
+            (elements[x], signs[x])
+            for x in slices(len(rows), columns_at_once(network.sizes[: at + 1]))
+        ]
         bounds = side_by_side(partial(_bounds, relaxation, at, root.clock, end), parts)
         narrow(relaxation, at, (rows, 0 * rows), signs, np.concatenate([[], *bounds]))
 

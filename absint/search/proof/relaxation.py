@@ -121,9 +121,15 @@ class Columns:
     ) -> None:
         self.relaxation, self.owners, self.dtype = relaxation, owners, np.dtype(dtype)
         self.focus, self.network = relaxation.focus, relaxation.network
+        self.nodes, self.free = self.network.nodes, self.focus.elements[0]
         self.middle, self.radius = (picked(x, owners, dtype) for x in relaxation.inputs())
-        self._lines: dict[int, Lines] = {}
+        self._lines: dict[int, Any] = {}
         self._noise: dict[int, NodeNoise] = {}
+
+    @property
+    def inputs(self) -> int:
+        """How many there are, free or not."""
+        return len(self.middle) if isinstance(self.free, slice) else self.network.sizes[0]
 
     def lines(self, at: int) -> Lines:
         if at not in self._lines:

@@ -105,7 +105,7 @@ class Root:
             found = back_substitute(columns, {network.target: seed})
             return np.stack([found.bound, found.noise])
 
-        parts = slices(len(rows), columns_at_once(network, network.target))
+        parts = slices(len(rows), columns_at_once(network.sizes))
         bounds, noise = np.concatenate([np.zeros((2, 0)), *side_by_side(bound, parts)], 1)
         self.target = self.target.map(np.copy)
         end = self.target.upper if sign > 0 else self.target.lower

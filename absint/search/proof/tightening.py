@@ -1,21 +1,26 @@
 """Bound the neurons of a batch of subproblems, from the input to the output."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from absint.search.network.network import Network
 from absint.search.problem import Clock
 from absint.search.proof.columns import magnitude
+from absint.search.proof.cones import ConeColumns, tiles
 from absint.search.proof.forward import Forward
 from absint.search.proof.passes import back_substitute
 from absint.search.proof.relaxation import Columns, Relaxation
 from absint.search.proof.workers import side_by_side, slices
 
+Array = np.ndarray
+
 MOST_SYMBOLS = 40
+WORK_FOR_CONES = 2e7
+"""For each node that a layer's passes go through, the work past which cropping them pays."""
 NUMBERS_AT_ONCE = 2**16
 NARROW = 2**-12
 """A curve is nearly straight over a box that is this small a share of its layer's magnitude."""
@@ -78,6 +83,11 @@ def _symbols(relaxation: Relaxation) -> np.ndarray:
 
 def wanted(relaxation: Relaxation, at: int, passes: Passes = "bending") -> np.ndarray:
     """Where tighter bounds on a neuron would matter."""
+    is_relevant = relaxation.network.relevant[at][relaxation.focus.elements[at], None]
+    return is_relevant & _is_loose(relaxation, at, passes)
+
+
+def _is_loose(relaxation: Relaxation, at: int, passes: Passes) -> np.ndarray:
     lower, upper = relaxation.ends(at)
     if passes == "bending" and relaxation.focus.only_kinks_read(at):
         return (lower < 0) & (upper > 0)
@@ -88,32 +98,77 @@ def wanted(relaxation: Relaxation, at: int, passes: Passes = "bending") -> np.nd
     return (upper > 0) & (is_wide | (lower < 0))
 
 
-def columns_at_once(network: Network, last: int) -> int:
-    return int(np.clip(NUMBERS_AT_ONCE // max(*network.sizes[: last + 1], 1), 32, 4096))
+def columns_at_once(sizes: Sequence[int]) -> int:
+    """For a pass through nodes of these sizes."""
+    return int(np.clip(NUMBERS_AT_ONCE // max(*sizes, 1), 32, 4096))
 
 
 def _by_passes(relaxation: Relaxation, at: int, clock: Clock, passes: Passes) -> None:
-    """The end that is nearer to zero comes first, as it may show a neuron to be stable."""
-    network, (lower, upper) = relaxation.network, relaxation.ends(at)
+    network, is_wanted = relaxation.network, wanted(relaxation, at, passes)
     elements = np.arange(network.sizes[at])[relaxation.focus.elements[at]]
-    is_wanted, upper_first = wanted(relaxation, at, passes), upper < -lower
-    for is_upper in (upper_first, ~upper_first):
-        owners, rows = is_wanted.T.nonzero()
-        signs = np.where(is_upper[rows, owners], 1.0, -1.0)
-        cuts = slices(len(rows), columns_at_once(network, at))
-        parts = [(elements[rows[x]], signs[x], owners[x]) for x in cuts]
-        found = side_by_side(partial(_bounds, relaxation, at, clock), parts)
-        narrow(relaxation, at, (rows, owners), signs, np.concatenate([[], *found]))
-        is_wanted &= wanted(relaxation, at, passes)
+    owners, rows = is_wanted.T.nonzero()
+    is_large = len(rows) * network.pass_work[at] > WORK_FOR_CONES * at
+    is_one_box = relaxation.count == 1 and relaxation.focus.ball is None
+    groups: list[Any]
+    if is_one_box and is_large and (places := tiles(network, at)) is not None:
+        places = places[elements[rows]]
+        groups = [np.flatnonzero(places == x) for x in np.unique(places)]
+    else:
+        places, groups = None, slices(len(rows), columns_at_once(network.sizes[: at + 1]))
+
+    def bound(group: Any) -> tuple[np.ndarray, np.ndarray]:
+        clock.check()
+        ends = np.stack([x[rows[group], owners[group]] for x in (lower, upper)]) * [[-1], [1]]
+        own = elements[rows[group]]
+        if places is None:
+            return _ends(partial(_in_whole, relaxation, at, own, owners[group]), ends, settles)
+        mask = np.isin(np.arange(network.sizes[at]), own)
+        columns = ConeColumns(relaxation, network.cone(at, mask))
+        return _ends(partial(_in_cone, columns, at, clock), ends, settles)
+
+    # Whether a lower end above 0, and an upper one below it, make the other end needless.
+    settles = np.array([passes == "bending", True]) & relaxation.focus.only_kinks_read(at)
+    lower, upper = relaxation.ends(at)
+    for group, ends in zip(groups, side_by_side(bound, groups), strict=True):
+        lower[rows[group], owners[group]], upper[rows[group], owners[group]] = ends
 
 
-def _bounds(relaxation: Relaxation, at: int, clock: Clock, part: tuple) -> np.ndarray:
-    """Upper bounds on sign · element, each in the subproblem of its owner."""
-    clock.check()
-    elements, signs, owners = part
-    seed = np.zeros((relaxation.network.sizes[at], len(signs)))
+def _ends(
+    bounds: Callable[[Array, Array], Array], ends: Array, settles: Array
+) -> tuple[Array, Array]:
+    """`ends` bounds -neuron and neuron, and `bounds(which, signs)` does so anew.
+
+    The end that is nearer to zero comes first, as it may settle the sign.
+    """
+    which, side = np.arange(ends.shape[1]), (ends[1] < ends[0]).astype(int)
+    for _ in range(2):
+        if len(which):
+            ends[side, which] = np.fmin(ends[side, which], bounds(which, 2.0 * side - 1))
+        goes_on = (ends[side, which] > 0) | ~settles[side]
+        which, side = which[goes_on], 1 - side[goes_on]
+    return -ends[0], ends[1]
+
+
+def _in_whole(
+    relaxation: Relaxation, at: int, elements: Array, owners: Array, which: Array, signs: Array
+) -> Array:
+    seed = _seed(relaxation.network.sizes[at], elements[which], signs)
+    return back_substitute(Columns(relaxation, owners[which]), {at: seed}).bound
+
+
+def _in_cone(columns: ConeColumns, at: int, clock: Clock, which: Array, signs: Array) -> Array:
+    sizes, bounds = {node: x.sum() for node, x in columns.masks.items()}, []
+    for part in slices(len(which), columns_at_once(list(sizes.values()))):
+        clock.check()
+        seed = _seed(sizes[at], which[part], signs[part])
+        bounds.append(back_substitute(columns, {at: seed}).bound)
+    return np.concatenate(bounds)
+
+
+def _seed(size: int, elements: Array, signs: Array) -> Array:
+    seed = np.zeros((size, len(signs)))
     seed[elements, np.arange(len(signs))] = signs
-    return back_substitute(Columns(relaxation, owners), {at: seed}).bound
+    return seed
 
 
 def narrow(
@@ -142,14 +197,3 @@ def exact_nodes(network: Network, *, is_affine: bool, in_ball: bool) -> list[boo
         is_tight.append(tight or is_linear[at] or not (node.parents or node.form))
         is_apart.append(apart)
     return is_tight
-
-
-def pass_work(network: Network) -> np.ndarray:
-    """For each node, about the elementwise operations in one column of a pass from it."""
-    own = [
-        sum(x.work for x in node.matrices)
-        + node.size * (6 if node.operands else 2)
-        + (4 * network.products[at].work if node.form else 0)
-        for at, node in enumerate(network.nodes)
-    ]
-    return np.cumsum(own)

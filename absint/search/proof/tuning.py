@@ -61,16 +61,16 @@ class Tuner:
         self._limits = Limits(
             *(
                 np.concatenate(
-                    [np.zeros((0, columns)), *(_widened(x[k], columns) for x in each)],
+                    [np.zeros((0, columns)), *(_widened(getattr(x, name), columns) for x in each)],
                     dtype=np.float32,
                 )
-                for k in range(3)
+                for name in Limits._fields
             )
         )
 
     def start(self) -> Parameters:
         multipliers = np.zeros(self.conditions.sign.shape, np.float32)
-        shape = len(self._limits.usual), multipliers.shape[1]
+        shape = len(self._limits.usual), self.conditions.sign.shape[1]
         return Parameters(multipliers, np.full(shape, np.nan, np.float32))
 
     def clipped(self, parameters: Parameters) -> Parameters:
