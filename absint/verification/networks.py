@@ -62,13 +62,13 @@ class Call:
         outputs = list(map(jnp.asarray, jax.tree.leaves(result)))
         if isinstance(result, Mapping) and len(outputs) > 1:
             raise ValueError("The model returns a dict. Return a tuple, in the property's order.")
+        if self.results:
+            _check_shapes("outputs", self.results, [x.shape for x in outputs])
+            _check_types("outputs", self.results, [x.dtype for x in outputs])
         if (found := sum(x.size for x in outputs)) != self.result_count:
             raise ValueError(
                 f"The property has {self.result_count} outputs, but the model {found}."
             )
-        if self.results:
-            _check_shapes("outputs", self.results, [x.shape for x in outputs])
-            _check_types("outputs", self.results, [x.dtype for x in outputs])
         return [x.ravel() for x in outputs]
 
 

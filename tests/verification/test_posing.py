@@ -1,6 +1,7 @@
 """`verify` on queries whose answers follow by hand from how they are read and posed."""
 
 import json
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -261,6 +262,17 @@ def test_declarations_that_do_not_match_the_file_are_refused(model, tensors, mes
     query = version_2(f"(declare-network f {tensors} (declare-output Y float32 [1]))")
     with pytest.raises(ValueError, match=message):
         verify(model(DIFFERENCE), query)
+
+
+def test_an_output_of_another_size_is_refused_with_both_shapes():
+    with pytest.raises(ValueError, match=r"shapes \[\(\)\], the model's \[\(2,\)\]"):
+        verify(lambda x: jnp.stack([x, x]), version_2(F))
+
+
+def test_the_example_in_the_docs_prints_what_it_says(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "vnnlib.md").read_text("utf-8")
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out == "unsat\n"
 
 
 def test_a_float64_query_is_decided_in_float64():
