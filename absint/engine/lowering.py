@@ -23,6 +23,8 @@ ROUNDING = ("mul", "dot_general", "conv_general_dilated")
 """These can turn floats into integers, and round on the way."""
 UNPREDICTABLE = ("rng_uniform", "empty", "empty2")
 """Their results are no function of their operands, although they declare no effect."""
+EXPANDABLE = ("argmax", "argmin", "rem")
+"""A domain's expansion comes before their rules, as for the floats that `rem`'s rule refuses."""
 
 Expansions = Callable[[str], Callable[..., Any] | None]
 """From the name of a primitive to a JAX function that stands for it, if there is one."""
@@ -55,7 +57,7 @@ def _lower_equation(expansions: Expansions, step: Step, *operands: Variable) -> 
         # What it changes may be read later, so it is no dead code although nothing uses its result.
         reason = "it has an effect, such as using a `Ref` or calling the host"
         step.builder.refusals.append(f"`{step.name}` ({step.source}: {reason})")
-    if rule is None and (expansion := expansions(step.name)):
+    if (rule is None or step.name in EXPANDABLE) and (expansion := expansions(step.name)):
         return _expand(step, expansion, operands)
     dtypes = [x.dtype for x in (*operands, *step.avals) if hasattr(x, "dtype")]
     if len(dtypes) < len(operands) + len(step.avals):

@@ -93,6 +93,15 @@ def test_updates_that_may_collide_are_unknown():
     np.testing.assert_array_equal([out.lower, out.upper], [[0, -np.inf, 0], [1, np.inf, 2]])
 
 
+def test_a_domain_may_expand_the_remainder_of_floats():
+    class Periodic(Interval):
+        def expand_rem(self, a, b):
+            return a - b * jnp.floor(a / b)
+
+    out = bounds(lambda x: lax.rem(x, 2.0), Box(*np.float32([4.5, 5])), domain=Periodic())
+    assert (out.lower, out.upper) == (0.5, 1)
+
+
 def test_a_loop_carries_an_index():
     def f(x):
         successors = jnp.array([2, 0, 3, 1])
