@@ -111,9 +111,8 @@ class _Search:
         assert problem is not None
         goal = Goal([problem], len(found.z))
         point = Point(self.roots.get(problem) or self._root(goal, Box(x, x)), goal, 0, x)
-        if not problem.certain((bounds := point.constraints()).upper):
-            point.measure()
-            bounds = point.constraints()
+        point.sharpen(lambda: problem.certain(point.constraints().upper))
+        bounds = point.constraints()
         for execution in (executions := self._execute(problem, x, "the counterexample for ")):
             execution.check_bounds(bounds)
         others = tuple(each.runtime.name for each in executions if not each.is_unsafe)

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from absint.numerics.box import Box
-from absint.search.network.matrices import Product, matrix_of
+from absint.search.network.exporting import matrix_of
+from absint.search.network.matrices import Product
 from absint.search.network.tracing import Measurement, measure, record
 from absint.search.problem import Model
 

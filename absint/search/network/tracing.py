@@ -20,7 +20,7 @@ from absint.program.products import Dot
 from absint.properties.specification import is_finite, weighted
 from absint.relaxations.function import Function
 from absint.search.constants import Constants, WithConstants
-from absint.search.network.matrices import Entries, exported
+from absint.search.network.exporting import Entries, exported
 from absint.search.network.recording import Picks, Recording, Value
 
 STATIC = {"static": True}

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from absint.search.network.matrices import Filters, PullBack, spread
+from absint.search.network.filters import Filters
+from absint.search.network.matrices import PullBack, spread
 from absint.search.network.network import Network
 from absint.search.proof.lines import Curve, Kink
 from absint.search.proof.relaxation import Columns, NodeNoise, Relaxation

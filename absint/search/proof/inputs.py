@@ -16,8 +16,8 @@ from absint.search.proof.relaxation import Columns, Relaxation
 from absint.search.proof.root import Root
 from absint.search.proof.splitting import Splitting, Step, Suspects
 from absint.search.proof.stack import count, join, objects, select
-from absint.search.proof.tightening import MOST_SYMBOLS, Passes, Swept, columns_at_once, sweep
-from absint.search.proof.workers import slices
+from absint.search.proof.tightening import MOST_SYMBOLS, Swept, columns_at_once, sweep
+from absint.search.proof.workers import slices, thread_count
 
 Array = np.ndarray
 
@@ -55,27 +55,39 @@ class _Lacks(NamedTuple):
 class InputSplitting(Splitting):
     """`alive` has a column for each of the goal's regions, which lie in the root's box."""
 
-    def __init__(self, root: Root, goal: Goal, alive: Array, passes: Passes = "bending") -> None:
+    def __init__(self, root: Root, goal: Goal, alive: Array) -> None:
         super().__init__(root, goal)
-        self.passes, self._inputs = passes, self.focus.spans[0]
+        self._inputs = self.focus.spans[0]
         self._numbers *= 1 + min(int(root.free.sum()), MOST_SYMBOLS) // 4
         self._widths = np.minimum(root.box.width.astype(float)[root.free, None], 1e300)
-        regions = np.flatnonzero(alive.any(0))
-        lower, upper = self.focus.start(len(regions))
+        self._alive, self._unseen = alive, np.flatnonzero(alive.any(0))
+        """The regions that have yet to wait. All at once might not fit in memory."""
+        self._share = 1 / max(len(self._unseen), 1)
+        self._refill()
+
+    def _refill(self) -> None:
+        room = max(thread_count() * self._batch - len(self.waiting), 0)
+        regions, self._unseen = self._unseen[:room], self._unseen[room:]
+        if not len(regions):
+            return
+        root, (lower, upper) = self.root, self.focus.start(len(regions))
         for column, region in enumerate(regions.tolist()):
-            box = goal.problems[region].outer.map(lambda end: end.ravel()[root.free])
+            box = self.goal.problems[region].outer.map(lambda end: end.ravel()[root.free])
             lower[self._inputs, column], upper[self._inputs, column] = box.lower, box.upper
         noises, one = objects([root.noise] * len(regions)), np.ones(len(regions))
-        share, wants = one / max(len(regions), 1), np.full(len(regions), len(goal.problems) > 1)
-        wants &= is_rough(noises)
-        self.waiting.push(
-            Boxes(lower, upper, regions, alive[:, regions], noises, share, one, wants)
-        )
+        wants, share = is_rough(noises) & (len(self.goal.problems) > 1), self._share * one
+        alive = self._alive[:, regions]
+        self.waiting.push(Boxes(lower, upper, regions, alive, noises, share, one, wants))
+
+    def _take(self, steps: list[Step]) -> list[Suspects]:
+        suspects = super()._take(steps)
+        self._refill()
+        return suspects
 
     def _step(self, boxes: Boxes) -> Step:
         self._measure(boxes)
         relaxation = Relaxation(self.focus, boxes.lower, boxes.upper, boxes.noise)
-        swept = sweep(relaxation, self.clock, self.passes)
+        swept = sweep(relaxation, self.clock, "bending")
         # Two bounds that contradict each other prove nothing.
         is_valid = np.array([x.finite for x in boxes.noise])
         is_valid &= ~(boxes.lower > boxes.upper).any(0) & ~(swept.lower > swept.upper).any(0)

@@ -1,10 +1,13 @@
 """Bound the constraints at one input, to check an execution or to see why a proof is stuck."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from absint.numerics.box import Box
 from absint.search.proof.goal import Goal
 from absint.search.proof.root import Root
+from absint.search.proof.tightening import Passes
 
 
 class Point:
@@ -13,14 +16,20 @@ class Point:
     def __init__(self, root: Root, goal: Goal, region: int, x: np.ndarray) -> None:
         self.root, self.goal, self.region = root.part(Box(x, x)), goal, region
         self._rows = np.arange(len(goal.constraints[region]))
-        self._bound(measures=False)
+        self._bound("none", measures=False)
 
-    def measure(self) -> None:
-        self.root.measure()
-        self._bound(measures=True)
+    def sharpen(self, is_enough: Callable[[], bool]) -> bool:
+        """Measure the point's own noise, and bound it with rising effort until that is enough."""
+        efforts: tuple[Passes, ...] = "none", "bending", "live"
+        for passes in efforts:
+            if is_enough():
+                return True
+            self.root.measure()
+            self._bound(passes, measures=True)
+        return is_enough()
 
-    def _bound(self, *, measures: bool) -> None:
-        self.root.tighten("live" if measures else "none", measures=measures)
+    def _bound(self, passes: Passes, *, measures: bool) -> None:
+        self.root.tighten(passes, measures=measures)
         self.noise = self.root.bound(self._rows, -1)
         """For each constraint, the part of its lower bound that is due to rounding."""
 

@@ -171,13 +171,8 @@ class Prover:
 
     def _check(self, region: int, x: np.ndarray) -> None:
         point = Point(self.root, self.goal, region, x)
-        if point.root.is_valid and not point.alive().any():
-            return
-        point.measure()
-        if not point.root.is_valid:
-            raise Undecided(OVERFLOW)
-        if point.alive().any():
-            raise Blocked(*point.shortfall())
+        if not point.sharpen(lambda: point.root.is_valid and not point.alive().any()):
+            raise Blocked(*point.shortfall()) if point.root.is_valid else Undecided(OVERFLOW)
 
 
 def varying_inputs(problem: Problem) -> int:

@@ -21,6 +21,8 @@ Array = np.ndarray
 MOST_SYMBOLS = 40
 WORK_FOR_CONES = 2e7
 """For each node that a layer's passes go through, the work past which cropping them pays."""
+GAIN_OF_PASSES = 20
+"""About how much smaller they make a bound's gap."""
 NUMBERS_AT_ONCE = 2**16
 NARROW = 2**-12
 """A curve is nearly straight over a box that is this small a share of its layer's magnitude."""
@@ -65,12 +67,22 @@ def sweep(
             np.fmax(lower, low[followed], out=lower)
             np.fmin(upper, high[followed], out=upper)
         tangents[at] = forms[-1].terms[followed, 1:]
-        if passes != "none" and not is_exact[at]:
+        if passes != "none" and not is_exact[at] and _passes_pay(relaxation, at, len(symbols)):
             _by_passes(relaxation, at, clock, passes)
         after(at)
     lows, highs = zip(*(form.ends for form in forms), strict=True)
     ends = np.fmax.reduce(lows, initial=-np.inf), np.fmin.reduce(highs, initial=np.inf)
     return Swept(*ends, symbols, tangents)
+
+
+def _passes_pay(relaxation: Relaxation, at: int, symbols: int) -> bool:
+    """Gaps shrink with the square of a box's width. With few inputs, splitting may be cheaper."""
+    if not 0 < symbols <= 3:
+        return True
+    work = relaxation.network.pass_work
+    each = wanted(relaxation, at).sum() / relaxation.count * work[at]
+    forward = (symbols + 4) * work[-1] / len(relaxation.focus.spans)
+    return bool(each < GAIN_OF_PASSES ** (symbols / 2) * forward)
 
 
 def _symbols(relaxation: Relaxation) -> np.ndarray:
