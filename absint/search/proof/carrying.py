@@ -12,6 +12,7 @@ import numpy as np
 
 from absint.numerics.arithmetic import OUTWARD
 from absint.numerics.box import Box
+from absint.numerics.formats import FLOAT64
 from absint.properties.query import Constraint, rounded
 from absint.relaxations.function import Function
 from absint.search.proof.goal import Goal
@@ -30,7 +31,9 @@ def carry(goal: Goal, root: Root) -> None:
     limits = np.full((2 * count, 1), np.inf)
     limits[:count] = goal.limits[:count]
     for at, constraint in enumerate(constraints):
-        if len({abs(x) for _, x in constraint.terms}) == 1:
+        sizes = {abs(x) for _, x in constraint.terms}
+        # The target has the signs of the rounded coefficients, and a subnormal one may become 0.
+        if len(sizes) == 1 and min(sizes) >= FLOAT64.tiny:
             across = _across_function if graph.last_softmax is None else _across_softmax
             limits[count + at] = across(constraint, goal, root)
     goal.limits = limits
