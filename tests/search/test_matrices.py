@@ -10,7 +10,8 @@ from jax import lax
 from jax.nn import relu
 
 from absint.program.products import Dot
-from absint.search.network.matrices import Product, Sparse, matrix_of, spread
+from absint.search.network.exporting import matrix_of
+from absint.search.network.matrices import Product, Sparse, spread
 from absint.search.proof.cones import ConeColumns
 from absint.search.proof.passes import back_substitute
 from absint.search.proof.relaxation import Columns
