@@ -10,6 +10,7 @@ from absint.search.problem import Clock, Model, Problem
 
 EARLY_SHARE, LATE_SHARE, EARLY_SECONDS = 0.25, 0.12, 10
 """Most counterexamples that can be found at all are found soon."""
+LONG_WAIT = 2.0
 LAST_TURNS = 8
 REMEMBERED = 16
 
@@ -27,10 +28,20 @@ class Turns:
         self._attacks = dict([*self._attacks.items(), (problem, attack)][-REMEMBERED:])
         return attack
 
-    def is_due(self) -> bool:
+    @property
+    def _owed(self) -> float:
         elapsed = time.monotonic() - self._start
         early = min(elapsed, EARLY_SECONDS)
-        return self._seconds < EARLY_SHARE * early + LATE_SHARE * (elapsed - early)
+        return EARLY_SHARE * early + LATE_SHARE * (elapsed - early) - self._seconds
+
+    def is_due(self) -> bool:
+        return self._owed > 0
+
+    def catch_up(self, problem: Problem) -> None:
+        while self._owed > LONG_WAIT:
+            start = time.monotonic()
+            self._attack(problem).persist()
+            self._seconds += time.monotonic() - start
 
     def follow(self, problem: Problem, points: np.ndarray, clauses: np.ndarray) -> np.ndarray:
         start, attack = time.monotonic(), self._attack(problem)

@@ -34,6 +34,8 @@ class Network:
         wide = np.dtype(np.float64)
         self._analysis = replace(model.analysis, working=wide, reported=wide)
         self._shared, self._runner = (model.weights, rows), model.runner
+        self.reads_inputs = model.copied_inputs > 0
+        """Whether a constraint does."""
         self.dtype = model.analysis.program.inputs[0].dtype
         stack = box.map(lambda end: np.asarray(end, wide)[None])
         found = self._call(record, (self._analysis,), self._shared, (stack,))

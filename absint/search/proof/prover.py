@@ -38,6 +38,9 @@ class Attacker(Protocol):
     def is_due(self) -> bool:
         """Whether it has had less than its share of the time."""
 
+    def catch_up(self, problem: Problem) -> None:
+        """Spend what it is owed, if the proof has kept it waiting for long."""
+
     def follow(self, problem: Problem, points: np.ndarray, clauses: np.ndarray) -> np.ndarray:
         """Try these inputs, the most promising first. Returns its nearest miss in the region."""
 
@@ -86,7 +89,9 @@ class Prover:
             raise Undecided(OVERFLOW)
         if varying <= MOST_SYMBOLS:
             searches.append(self._started(InputSplitting(self.root, self.goal, self._alive)))
-        if varying > FEW_INPUTS and len(self._regions) == 1 and self.root.is_valid:
+        # Multipliers follow a thin region better than boxes do.
+        suits_neurons = varying > FEW_INPUTS or self.root.network.reads_inputs
+        if suits_neurons and len(self._regions) == 1 and self.root.is_valid:
             searches.append(self._by_neurons())
         self._branch(searches)
 
@@ -101,7 +106,7 @@ class Prover:
     def _tighten(self, passes: Passes, *, measures: bool = True) -> float:
         """Returns the largest share that noise has in what a clause's proof lacks."""
         root, goal = self.root, self.goal
-        root.tighten(passes, measures=measures)
+        root.tighten(passes, measures=measures, between=self._let_attack)
         if measures and root.is_valid and len(root.target.lower) > len(goal.rows.lower):
             root.measure()
             carry(goal, root)
@@ -116,6 +121,9 @@ class Prover:
             np.isin(rows, goal.clauses[:, self._alive[:, 0]])
         ]
         return shares.max(initial=0) if root.is_valid and root.noise.centres is None else 1
+
+    def _let_attack(self) -> None:
+        self.attacker.catch_up(self.goal.problems[0])
 
     def _started(self, search: Splitting) -> Splitting:
         self._searches.append(search)

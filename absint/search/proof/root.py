@@ -1,5 +1,6 @@
 """Bounds on all neurons over one box, from which its subproblems start."""
 
+from collections.abc import Callable
 from copy import copy
 
 import numpy as np
@@ -72,8 +73,10 @@ class Root:
         relaxation.use([self.noise])
         return found
 
-    def tighten(self, passes: Passes, *, measures: bool = True) -> None:
-        """Bound the neurons layer by layer, and then the target from below."""
+    def tighten(
+        self, passes: Passes, *, measures: bool = True, between: Callable[[], None] = lambda: None
+    ) -> None:
+        """Bound the neurons, with a call of `between` after each layer, and then the target."""
         relaxation = self.relaxation(narrows=False)
         spans, last = relaxation.focus.spans, max(relaxation.focus.spans)
 
@@ -88,6 +91,7 @@ class Root:
             if measures and (has_shrunk or (at == last and not self.noise.finite)):
                 self._measure(relaxation)
                 before = sizes()
+            between()
 
         swept = sweep(relaxation, self.clock, passes, after)
         self.keep(relaxation)
