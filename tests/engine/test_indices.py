@@ -70,6 +70,18 @@ def test_a_lookup_is_bounded_over_its_range_and_tightly_at_a_known_index(name):
     assert np.isfinite(high - low).all()
 
 
+@pytest.mark.parametrize("name", ["element", "filled windows", "set", "added rows", "arithmetic"])
+def test_a_lookup_at_a_huge_or_undefined_index_is_covered(name):
+    def f(x):
+        # 0 / 0 is NaN, and 1 / 0 is infinite.
+        return LOOKUPS[name](jnp.asarray(TABLE), (x[:2] / x[2]).astype(np.int32))
+
+    ends = [0, -1, 2**24 + 2, 2**31 - 128, 2**31, -(2**31), 3e38]
+    points = np.float32(list(product(ends, ends, [0, 1])))
+    out = jax.vmap(lambda x: bounds(f, Box(x, x), domain=FPSoundInterval()))(points)
+    assert_contains(Box(out.lower, out.upper), jax.jit(jax.vmap(f))(points))
+
+
 @pytest.mark.parametrize("kind", [Interval, Zonotope, FPSoundInterval, FPSoundCrown])
 def test_a_lookup_reaches_only_the_elements_in_its_range(kind):
     table = jnp.float32([9, -9, 3, 1, 2, -9, 9])

@@ -53,6 +53,16 @@ def test_a_traced_index_is_read_as_onnxruntime_does(tmp_path, name):
             assert_contains(whole, y)
 
 
+def test_an_assignment_is_known_up_to_the_last_float_before_the_next_index(tmp_path):
+    lower, beyond = np.float32([1, 2]), np.float32([2, 3])
+    last, model = np.nextafter(beyond, lower), model_of(ASSIGNMENT, lower)
+    f = imported(tmp_path, model)
+    known, wider = (bounds(f, Box(lower, x), domain=FPSoundInterval()) for x in (last, beyond))
+    assert_contains(known, at_each_level(model, last)[0])
+    assert_contains(wider, at_each_level(model, beyond)[0])
+    assert known.width.max() < 1e-5
+
+
 @pytest.mark.parametrize("name", ["Gather", "GatherElements", "GatherND", "ScatterND"])
 def test_an_index_on_which_onnxruntime_fails_is_flagged(tmp_path, name):
     for x in np.float32([[4, 0], [-5, 0]]):

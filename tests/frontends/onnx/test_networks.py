@@ -53,3 +53,21 @@ def test_float64_network_agrees_with_the_onnx_reference(shared_data):
         actual = np.asarray(from_onnx(path)(x))
     assert actual.dtype == np.float64
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["patch-1", "patch-3"])
+def test_a_patch_at_a_position_among_the_inputs_is_placed_as_in_onnxruntime(shared_data, name):
+    path = shared_data / f"vnncomp2024/cctsdb_yolo_2023/onnx/{name}.onnx.gz"
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(gzip.decompress(path.read_bytes()), options)
+    f, image = jax.jit(from_onnx(path)), np.random.default_rng(0).random(3 * 64 * 64)
+    results = set()
+    for position in [(0, 0), (1.5, 7.9), (2, 62), (62, 62), (-1, 3), (-2, -5), (70, 3)]:
+        # The result is the overlap with this frame, for the class that the model finds.
+        for label in range(3):
+            x = np.float32([*image, *position, 0, label, 0, 0, 1, 1])
+            (expected,) = session.run(None, {session.get_inputs()[0].name: x})
+            np.testing.assert_allclose(f(x), expected, atol=2e-5)
+            results.add(expected.item())
+    assert len(results) > 4
