@@ -1,7 +1,9 @@
 """The attack alone, with no proof to guide it. What it finds is checked in exact arithmetic."""
 
 import math
+import re
 from fractions import Fraction
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -236,3 +238,10 @@ def test_a_near_miss_is_executed_once_the_attack_has_lasted(monkeypatch):
     for _ in range(TURNS):
         attack.persist()
     assert executed[-1].tolist() == [1] * 12
+
+
+def test_the_example_in_the_docs_prints_what_it_says(capsys):
+    page = Path(__file__).resolve().parents[2] / "docs" / "counterexamples.md"
+    (code,) = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    exec(code, {})
+    assert capsys.readouterr().out == code.rpartition("# ")[2]
