@@ -142,10 +142,18 @@ class Clock:
     def __init__(self, seconds: float) -> None:
         self.start = time.monotonic()
         self.end = self.start + seconds
+        self._whole: Clock | None = None
+
+    def part(self, seconds: float) -> "Clock":
+        """A clock that ends after that long, or with this one."""
+        part = Clock(seconds)
+        part._whole = self
+        return part
 
     @property
     def left(self) -> float:
-        return self.end - time.monotonic()
+        own = self.end - time.monotonic()
+        return own if self._whole is None else min(own, self._whole.left)
 
     def stop(self) -> None:
         self.end = -math.inf

@@ -175,7 +175,7 @@ class _Search:
     def _in_real_arithmetic(self, root: Root, goal: Goal) -> str:
         """A sentence on whether the goal holds there. That is no part of the answer."""
         seconds = max(REAL_SECONDS, 2 * (time.monotonic() - self.clock.start))
-        clock = Clock(min(seconds, self.clock.left / 2))
+        clock = self.clock.part(min(seconds, self.clock.left / 2))
         ideal = Root(root.network.without_rounding(), root.box, root.ball, clock)
         part = "the property" if len(goal.problems) == len(self.problems) else "that region's part"
         try:

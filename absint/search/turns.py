@@ -10,7 +10,8 @@ from absint.search.problem import Clock, Model, Problem
 
 EARLY_SHARE, LATE_SHARE, EARLY_SECONDS = 0.25, 0.12, 10
 """Most counterexamples that can be found at all are found soon."""
-LONG_WAIT = 2.0
+HOPELESS_SHARE = 0.7
+LONG_WAIT = 1.0
 LAST_TURNS = 8
 REMEMBERED = 16
 
@@ -22,23 +23,25 @@ class Turns:
         self.model, self.clock = model, clock
         self._attacks: dict[Problem, Attack] = {}
         self._start, self._seconds, self._turns = time.monotonic(), 0.0, count()
+        self._counted, self._earned = self._start, 0.0
 
     def _attack(self, problem: Problem) -> Attack:
         attack = self._attacks.pop(problem, None) or Attack(self.model, problem, self.clock)
         self._attacks = dict([*self._attacks.items(), (problem, attack)][-REMEMBERED:])
         return attack
 
-    @property
-    def _owed(self) -> float:
-        elapsed = time.monotonic() - self._start
-        early = min(elapsed, EARLY_SECONDS)
-        return EARLY_SHARE * early + LATE_SHARE * (elapsed - early) - self._seconds
+    def _owed(self, *, is_hopeless: bool = False) -> float:
+        """The seconds that the attack has had too little. Each moment counts once."""
+        last, self._counted = self._counted, time.monotonic()
+        share = EARLY_SHARE if self._counted < self._start + EARLY_SECONDS else LATE_SHARE
+        self._earned += (self._counted - last) * (HOPELESS_SHARE if is_hopeless else share)
+        return self._earned - self._seconds
 
     def is_due(self) -> bool:
-        return self._owed > 0
+        return self._owed() > 0
 
-    def catch_up(self, problem: Problem) -> None:
-        while self._owed > LONG_WAIT:
+    def catch_up(self, problem: Problem, *, is_hopeless: bool = False) -> None:
+        while self._owed(is_hopeless=is_hopeless) > LONG_WAIT:
             start = time.monotonic()
             self._attack(problem).persist()
             self._seconds += time.monotonic() - start
@@ -55,9 +58,17 @@ class Turns:
         return attack.closest
 
     def finish(self, problems: list[Problem]) -> None:
-        """No proof can succeed. Try the regions that came up last, or else the first of these."""
+        """No proof can succeed. Try the regions that came up last, or else the first of these.
+
+        In all, the attack gets as long as the proof had, if that much is left.
+        """
+        now = time.monotonic()
+        end = now + min(now - self._start - 2 * self._seconds, self.clock.left / 2)
         for problem in [x for x in self._attacks if x in problems][-2:] or problems[:1]:
             attack = self._attack(problem)
             attack.execute(attack.closest)
             for _ in range(LAST_TURNS):
                 attack.persist()
+        while time.monotonic() < end:
+            attack.persist()
+        self._seconds += time.monotonic() - now

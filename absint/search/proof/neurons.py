@@ -96,6 +96,8 @@ class NeuronSplitting(Splitting):
         """Whether to carry each split's effect forward. For kinks alone that doesn't pay."""
         self.gains = np.zeros(focus.count)
         """What each followed neuron's lines cost the roots that are open."""
+        self._programs = 2.0 * PROGRAMS
+        """How many may still be solved. Each one that closes a subproblem earns more."""
         self._numbers = 4 * self._numbers
         self._batch = 8
         self.waiting.push(self._whole(clauses))
@@ -204,8 +206,10 @@ class NeuronSplitting(Splitting):
         is_stuck = ~(candidates[3] > 0).any(0)
         points = worst_input(tuner.exact, estimate)[self.focus.elements[0]]
         stalled = np.flatnonzero(~is_closed & ~is_stuck & (gaps.sure.sum(0) < found.bound))
-        chosen = [*np.flatnonzero(~is_closed & is_stuck), *stalled[:PROGRAMS]]
+        stalled = stalled[: int(np.clip(self._programs, 0, PROGRAMS))]
+        chosen = [*np.flatnonzero(~is_closed & is_stuck), *stalled]
         is_closed |= self._by_programs(tuner, parameters, chosen, points)
+        self._programs += count(parts) / 512 + PROGRAMS * is_closed[stalled].sum() - len(stalled)
         is_closed &= [x.finite for x in parts.noise]
         if not len(parts.sign):
             self.gains += (gaps.sure + gaps.possible)[:, ~is_closed].sum(1)
@@ -244,11 +248,12 @@ class NeuronSplitting(Splitting):
         sure = gaps.sure + 1e-25 * self._is_kink[:, None]
         places, scores = [], []
         for score in (sure, gaps.possible):
-            score = _with_rows(score * can_cut, max(len(score), CANDIDATES + 1))
-            top = np.argpartition(score, -CANDIDATES, 0)[-CANDIDATES:]
-            places.append(np.where(top < len(lower), top, 0))
-            scores.append(score[top, each])
-        place, score = np.concatenate(places), np.concatenate(scores)
+            score = _with_rows(score * can_cut, max(len(score), 1)).T.copy()
+            for _ in range(CANDIDATES):
+                places.append(top := score.argmax(1))
+                scores.append(score[each, top])
+                score[each, top] = 0
+        place, score = np.stack(places), np.stack(scores)
         if not len(lower):
             return np.zeros((4, *place.shape))
         low, high = lower[place, each], upper[place, each]

@@ -9,6 +9,9 @@ from absint.search.proof.goal import Goal
 from absint.search.proof.root import Root
 from absint.search.proof.tightening import Passes
 
+SHARE, LEAST_SECONDS = 0.15, 3.0
+"""Of the time that is left, for the bounds at one point."""
+
 
 class Point:
     """`x` lies in the root's box. At first it has the root's noise, which takes no measuring."""
@@ -18,15 +21,26 @@ class Point:
         self._rows = np.arange(len(goal.constraints[region]))
         self._bound("none", measures=False)
 
-    def sharpen(self, is_enough: Callable[[], bool]) -> bool:
-        """Measure the point's own noise, and bound it with rising effort until that is enough."""
+    def sharpen(self, is_enough: Callable[[], bool]) -> bool | None:
+        """Measure the point's own noise, and bound it with rising effort until that is enough.
+
+        Returns whether it was, or None if that took too much of the search's time.
+        """
         efforts: tuple[Passes, ...] = "none", "bending", "live"
-        for passes in efforts:
-            if is_enough():
-                return True
-            self.root.measure()
-            self._bound(passes, measures=True)
-        return is_enough()
+        clock = self.root.clock
+        self.root.clock = clock.part(max(clock.left * SHARE, LEAST_SECONDS))
+        try:
+            for passes in efforts:
+                if is_enough():
+                    return True
+                self.root.measure()
+                self._bound(passes, measures=True)
+            return is_enough()
+        except TimeoutError:
+            clock.check()
+            return None
+        finally:
+            self.root.clock = clock
 
     def _bound(self, passes: Passes, *, measures: bool) -> None:
         self.root.tighten(passes, measures=measures)

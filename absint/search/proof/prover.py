@@ -27,6 +27,8 @@ LEAD = 4
 REFINING_SHARE, LONGEST_REFINING = 0.3, 60.0
 CHECKING_SHARE = 0.04
 """Of the time, for seeing whether rounding blocks the proof at some input."""
+STALLED_SECONDS = 8
+"""If no subproblem is closed for so long, the attack gets most of the time."""
 NOISY = 0.02
 """Where noise is this share of what a proof lacks, it is measured anew."""
 OVERFLOW = "some evaluation may overflow or give NaN"
@@ -38,7 +40,7 @@ class Attacker(Protocol):
     def is_due(self) -> bool:
         """Whether it has had less than its share of the time."""
 
-    def catch_up(self, problem: Problem) -> None:
+    def catch_up(self, problem: Problem, *, is_hopeless: bool = False) -> None:
         """Spend what it is owed, if the proof has kept it waiting for long."""
 
     def follow(self, problem: Problem, points: np.ndarray, clauses: np.ndarray) -> np.ndarray:
@@ -122,8 +124,10 @@ class Prover:
         ]
         return shares.max(initial=0) if root.is_valid and root.noise.centres is None else 1
 
-    def _let_attack(self) -> None:
-        self.attacker.catch_up(self.goal.problems[0])
+    def _let_attack(self, *, is_stalled: bool = False) -> None:
+        if len(self._regions) == 1:
+            is_hopeless = is_stalled or not self.root.noise.finite
+            self.attacker.catch_up(self.goal.problems[0], is_hopeless=is_hopeless)
 
     def _started(self, search: Splitting) -> Splitting:
         self._searches.append(search)
@@ -144,7 +148,10 @@ class Prover:
 
     def _branch(self, searches: list[Splitting]) -> None:
         """They take turns. Each alone covers the whole goal."""
+        before, start = sum(x.proved for x in searches), time.monotonic()
         while all(x.waiting for x in searches):
+            is_late = time.monotonic() > start + STALLED_SECONDS
+            self._let_attack(is_stalled=is_late and sum(x.proved for x in searches) == before)
             leader = max(searches, key=lambda x: x.proved / (x.seconds + 1e-3))
             lead = LEAD if leader.proved else 1
             search = min(searches, key=lambda x: x.seconds / (lead if x is leader else 1))
@@ -179,7 +186,7 @@ class Prover:
 
     def _check(self, region: int, x: np.ndarray) -> None:
         point = Point(self.root, self.goal, region, x)
-        if not point.sharpen(lambda: point.root.is_valid and not point.alive().any()):
+        if point.sharpen(lambda: point.root.is_valid and not point.alive().any()) is False:
             raise Blocked(*point.shortfall()) if point.root.is_valid else Undecided(OVERFLOW)
 
 
