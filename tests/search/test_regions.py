@@ -5,6 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.nn import relu, sigmoid, softmax
@@ -138,11 +139,19 @@ def test_a_carried_constraint_holds_wherever_an_execution_meets_the_old_one(name
     assert signed.max() <= limit < np.inf
 
 
-def test_a_constraint_with_a_subnormal_coefficient_is_not_refuted(monkeypatch):
-    """The sigmoid is 0.25 at -1.1, so a carried limit lies below 0."""
+def test_no_constraint_is_carried_across_a_jump():
+    """Both parts rise, but the larger input has the smaller output."""
+    asked = query([0.1, -0.2], [0.2, -0.1], 2, "(<= Y_0 Y_1)")
+    root, goal = root_and_goal(lambda x: x - jnp.sign(x), asked)
+    carry(goal, root)
+    assert goal.lists == [[0]]
+
+
+@pytest.mark.parametrize("unsafe", ["(<= (* 4e-310 Y_0) 1e-310)", "(<= (* 1e-300 Y_0) 1e10)"])
+def test_a_constraint_with_a_tiny_coefficient_is_not_refuted(monkeypatch, unsafe):
+    """The sigmoid is 0.25 at -1.1, so the first limit lies below 0. The second is no float."""
     without_attack(monkeypatch)
-    asked = query([-3], [3], 1, "(<= (* 4e-310 Y_0) 1e-310)")
-    assert verify(sigmoid, asked).answer == "unknown"
+    assert verify(sigmoid, query([-3], [3], 1, unsafe)).answer == "unknown"
 
 
 @pytest.mark.parametrize(

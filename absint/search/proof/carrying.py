@@ -47,7 +47,7 @@ def _ideal_limit(constraint: Constraint, root: Root) -> float:
     if not np.isfinite(errors).all():
         return np.inf
     limit = sum(map(Fraction, errors), -constraint.constant / abs(constraint.terms[0][1]))
-    return float(rounded([limit], np.float64, 1)[0])
+    return float(rounded([limit], np.float64, 1)[0]) if abs(limit) <= FLOAT64.largest else np.inf
 
 
 def _pair(constraint: Constraint) -> tuple[int, int] | None:
