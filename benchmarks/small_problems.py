@@ -3,8 +3,9 @@
 Run `python -m benchmarks.small_problems`. It exits with 1 on a false `unsat`.
 
 Each threshold is the value of the best execution that sampling finds, so only that execution's
-neighbourhood keeps the proof from succeeding. As a control, some problems are posed again with the
-threshold a little outside. Those that are then proved show that the search gets that far.
+neighbourhood keeps the proof from succeeding. Where inputs are split, it counts as a false `unsat`
+as soon as no open box holds that execution's input. As a control, some problems are posed again
+with the threshold a little outside. Those that are then proved show that the search gets that far.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from absint.frontends import parse_vnnlib
 from absint.search import solver
 from absint.search.problem import Clock, NormLimit, Undecided
 from absint.search.proof import prover
+from absint.search.proof.inputs import InputSplitting
 from absint.verification.decision import _posed
 
 INPUTS, HIDDEN, OUTPUTS = 3, 6, 3
@@ -223,21 +225,23 @@ class SmallProblem:
         self.region = Region.drawn(KINDS[self.kind].region, self.rng)
         climbs = np.concatenate([self._climb(box) for box in range(len(self.region.lower))])
         scores = self._scores(climbs)
-        self.best = [Fraction(x) for x in climbs[scores.argmax()].tolist()]
-        """The outputs of the execution that is unsafe."""
+        outputs, self.witness = np.split(climbs[scores.argmax()], [OUTPUTS])
+        self.best = [Fraction(x) for x in outputs.tolist()]
+        """The outputs of the execution at `witness`, which is unsafe."""
         self.range = float(np.ptp(scores))
 
     def _scores(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0] - self.is_lead * outputs[:, 1]
 
     def _climb(self, box: int) -> np.ndarray:
-        """The outputs at points that are drawn ever nearer to the best so far."""
+        """Rows of outputs and then inputs, which are drawn ever nearer to the best so far."""
         lower, upper, found = self.region.lower[box], self.region.upper[box], []
         best = (lower + upper) / 2
         for step in range(10):
             moves = self.rng.uniform(-1, 1, (512, INPUTS)) * (upper - lower) * 0.7 * 3.0**-step
             points = self.region.members(best + moves * (np.arange(512) > 0)[:, None], box)
-            found.append(np.asarray(_batched(self.kind)(self.weights, points), np.float64))
+            outputs = _batched(self.kind)(self.weights, points)
+            found.append(np.hstack([outputs, points], dtype=np.float64))
             best = points[self._scores(found[-1]).argmax()]
         return np.concatenate(found)
 
@@ -261,15 +265,36 @@ class SmallProblem:
         query = parse_vnnlib(text + "".join(f"(assert {x})" for x in assertions))
         model, problems = _posed(partial(KINDS[self.kind].model, self.weights), query, "cpu")
         problems = [replace(x, ball=self.region.ball) for x in problems]
-        with _bounds_alone(SPLITS[self.splits], effort):
-            return solver.solve(model, problems, Clock(math.inf))
+        with _bounds_alone(SPLITS[self.splits], effort, None if is_control else self.witness):
+            try:
+                return solver.solve(model, problems, Clock(math.inf))
+            except _WitnessLost:
+                return solver.Outcome(solver.Answer.UNSAT)
+
+
+class _WitnessLost(Exception):
+    """A part of the region was closed although it holds an unsafe input."""
+
+
+def _has_lost(search: InputSplitting, x: np.ndarray) -> bool:
+    if not any(np.all((p.outer.lower <= x) & (x <= p.outer.upper)) for p in search.goal.problems):
+        return False
+    search.waiting.push(boxes := search.waiting.pop(len(search.waiting)))
+    lower, upper = (end[search.focus.spans[0]].T for end in (boxes.lower, boxes.upper))
+    return not ((lower <= x[search.root.free]) & (x[search.root.free] <= upper)).all(1).any()
 
 
 @contextmanager
-def _bounds_alone(splits: Splits, effort: int) -> Iterator[None]:
+def _bounds_alone(splits: Splits, effort: int, witness: np.ndarray | None) -> Iterator[None]:
     """No attack runs, and no search stops at a point that looks unsafe."""
 
-    def follow(self: prover.Prover, *_: Any, **__: Any) -> None:
+    def follow(self: prover.Prover, search: Any, *_: Any, **__: Any) -> None:
+        if (
+            witness is not None
+            and isinstance(search, InputSplitting)
+            and _has_lost(search, witness)
+        ):
+            raise _WitnessLost
         if self.subproblems > effort * splits.subproblems:
             raise Undecided("enough subproblems")
 
