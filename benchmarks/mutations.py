@@ -20,6 +20,12 @@ OWN = (
 NONLINEAR = "tests/domains/test_nonlinear.py::"
 PASSES = NONLINEAR + "test_the_error_of_an_operand_passes_through"
 
+PROOF = "absint/search/proof/"
+ROUNDING, LINES, REGIONS = (f"tests/search/test_{x}.py::" for x in ("rounding", "lines", "regions"))
+SIMULATED = ROUNDING + "test_no_simulated_evaluation_escapes_the_noise"
+PLANES = LINES + "test_the_planes_of_a_product_hold_for_any_alpha"
+CLIPPING = REGIONS + "test_clipping_keeps_every_point_that_meets_the_inequalities"
+
 
 class Mutation(NamedTuple):
     file: str
@@ -164,6 +170,87 @@ MUTATIONS = {
     ),
     "the verifier's backward pass": Mutation(
         "absint/linear/graph.py", "x.deviation * relative", "x.deviation * 0", OWN
+    ),
+    "noise in a search's pass": Mutation(
+        PROOF + "passes.py", "total + noise + UNDERFLOW", "total + UNDERFLOW", SIMULATED
+    ),
+    "noise in a search's forms": Mutation(
+        PROOF + "forward.py", "radius + noise,", "radius,", SIMULATED
+    ),
+    "the centre of a box in a search's pass": Mutation(
+        PROOF + "passes.py",
+        "total += weighed(rows, centre)",
+        "pass",
+        ROUNDING + "test_an_element_that_only_its_box_describes_is_covered",
+    ),
+    "the rounding of a search's pass": Mutation(
+        "absint/search/network/tracing.py",
+        " + reach * gamma",
+        "",
+        ROUNDING + "test_the_search_pays_for_its_own_rounding",
+    ),
+    "the rounding of a form": Mutation(
+        PROOF + "forward.py",
+        "pad = 4 * gamma *",
+        "pad = 0 *",
+        ROUNDING + "test_the_ends_of_a_form_are_rounded_outward",
+    ),
+    "the rounding of a middle": Mutation(
+        PROOF + "columns.py",
+        "2 * gamma * magnitude",
+        "0 * magnitude",
+        ROUNDING + "test_a_middle_and_a_radius_cover_their_interval",
+    ),
+    "the rounding of the multipliers": Mutation(
+        PROOF + "tuning.py",
+        "shift = pad - ",
+        "shift = -",
+        ROUNDING + "test_conditions_that_hold_at_one_point_are_never_refuted",
+    ),
+    "the rounding of a chord": Mutation(
+        PROOF + "lines.py",
+        " + 4 * gamma * (high - low)",
+        "",
+        LINES + "test_the_lines_of_a_kink_hold_for_any_alpha",
+    ),
+    "the rounding of a curve's slopes": Mutation(
+        PROOF + "lines.py",
+        "4 * gamma * times(steepest",
+        "0 * times(steepest",
+        LINES + "test_a_curve_pays_for_mixing_and_scaling_its_lines",
+    ),
+    "the rounding of a curve's intercepts": Mutation(
+        PROOF + "lines.py",
+        "4 * gamma * np.abs(intercepts)",
+        "0 * np.abs(intercepts)",
+        LINES + "test_a_curve_pays_for_mixing_and_scaling_its_lines",
+    ),
+    "a product's remainder in a search": Mutation(
+        PROOF + "lines.py", "product(r, s) + 16", "16", PLANES
+    ),
+    "the rounding of a product's planes": Mutation(
+        PROOF + "lines.py", "16 * gamma * product", "0 * product", PLANES
+    ),
+    "the rounding of a clip's slack": Mutation(
+        PROOF + "clipping.py", "constants + pad,", "constants,", CLIPPING
+    ),
+    "the floats at a cut": Mutation(
+        PROOF + "inputs.py",
+        "children.lower[cut, 2 * each + 1] = point",
+        "children.lower[cut, 2 * each + 1] = np.nextafter(point, high.astype(dtype))",
+        REGIONS + "test_cuts_leave_out_no_float",
+    ),
+    "rounding out of a ball": Mutation(
+        PROOF + "focus.py",
+        "held.epsilon + 4",
+        "4",
+        REGIONS + "test_a_ball_keeps_the_floats_that_its_points_round_to",
+    ),
+    "the error of a final function": Mutation(
+        PROOF + "carrying.py",
+        "map(Fraction, errors)",
+        "()",
+        REGIONS + "test_a_carried_constraint_holds_wherever_an_execution_meets_the_old_one",
     ),
 }
 
