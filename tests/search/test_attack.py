@@ -148,6 +148,19 @@ def test_a_narrow_cell_is_found_where_the_gradient_is_zero():
     assert np.floor(attacked(f, query_of(2, ["(<= Y_0 0)"], (0, 62)))).tolist() == [17, 41]
 
 
+def test_a_plateau_of_a_slow_model_is_sampled_before_any_proof(monkeypatch):
+    monkeypatch.setattr(effort, "INPUT", 1e-3)
+
+    def f(x):
+        is_cell = jnp.floor(x) == np.float32([7, 21])
+        return total(lax.stop_gradient(is_cell[:1] * is_cell[1] * np.float32(1)))
+
+    problem = posed(f, query_of(2, ["(>= Y_0 1)"], (0, 30)))
+    with pytest.raises(Found) as hit:
+        attack_regions(problem.model, problem.problems, Clock(math.inf))
+    assert np.floor(hit.value.x).tolist() == [7, 21]
+
+
 def test_a_hit_is_deepened_until_it_holds_in_every_evaluation():
     """At the middle, 5, a product with the reciprocal meets the limit and a division doesn't."""
     assert float(np.float32(5) / 3) < 1.6666667 <= float(5 * np.float32(1 / 3))

@@ -25,9 +25,12 @@ FIRST_SAMPLES, DESCENT, SLICE, DEEPENING = 0.03, 0.5, 0.25, 0.15
 """As the seconds that `Effort` expects them to take."""
 LONGEST_TURN = 0.3
 """In seconds on the clock, since `Effort` can be far off. Without a time limit there is none."""
+SURVEY, SURVEY_SHARE = 8.0, 0.25
+"""The most for sampling a plateau: in expected seconds, and as a share of the time that is left."""
 MOST_SAMPLES, MOST_LEADS = 4096, 128
 LONGEST = 480
 REMEMBERED = 64
+PROBES = 8
 EARLY_DESCENTS = 4
 """Executing an input needs compiling, so during that many descents only a hit is worth it."""
 
@@ -65,8 +68,6 @@ class Attack:
         self._best: dict[int, np.ndarray] = {}
         """Where the most promising clauses had it."""
         self._turns, self._restarts = count(), count()
-        self._has_slope = False
-        """Whether any descent has met a gradient that isn't zero."""
         self._running: list[tuple[Descent, np.ndarray]] = []
         """The unfinished descents, with the clause of each start. The last goes on first."""
         self._guided: Descent | None = None
@@ -95,6 +96,19 @@ class Attack:
             self._advance(descent, chosen, count())
             if again:
                 self.execute(self._shaped(descent.best[descent.losses.argmin()]))
+
+    def survey(self) -> None:
+        """If few inputs vary and the model is constant on cells, sample the region densely.
+
+        A sample tries a cell for far less than a bound does, and no gradient tells which to try.
+        """
+        if self._is_hopeless or not (self._starts.are_dense and self._is_flat):
+            return
+        size, left = self._sample_count(FIRST_SAMPLES), (1 - SURVEY_SHARE) * self.clock.left
+        for _ in range(self._sample_count(SURVEY) // size):
+            if self.clock.left < left:
+                return
+            self.sample(self._starts.drawn(size))
 
     def around(self, starts: np.ndarray, clauses: np.ndarray, reach: float | np.ndarray) -> None:
         """Descend from these starts on these clauses, in steps of `reach` times the usual size.
@@ -131,7 +145,7 @@ class Attack:
         if self._is_hopeless:
             return
         # Samples are cheaper than steps, and on a plateau they are worth as much.
-        if self._starts.are_dense and next(self._turns) % (2 if self._has_slope else 8):
+        if self._starts.are_dense and next(self._turns) % (8 if self._is_flat else 2):
             size = self._sample_count(FIRST_SAMPLES)
             for _ in self._turn(self._sample_count(SLICE) // size):
                 self.sample(self._starts.drawn(size))
@@ -169,6 +183,14 @@ class Attack:
     @property
     def _short_plan(self) -> Plan:
         return Plan(steps=self._effort.steps(DESCENT, 12, Plan.steps))
+
+    @cached_property
+    def _is_flat(self) -> bool:
+        """Whether most small moves change no output. A surrogate's slope doesn't tell."""
+        points = self.region.at(self.rng.random((PROBES, self.region.lower.size)), self.rng)
+        pairs = np.vstack([points, points + self.region.scale(points, 1e-3)])
+        before, after = np.split(self._features(pairs)[:, self.model.copied_inputs :], 2)
+        return bool(self._starts.free.size and (before == after).all(1).mean() > 0.5)
 
     @cached_property
     def _polytope(self) -> Polytope | None:
@@ -255,7 +277,6 @@ class Attack:
                 self._try(descent.best[at], int(clauses[at]))
                 failed, tries = descent.losses[at], tries + 1
         self._note(descent.best, clauses, descent.losses)
-        self._has_slope |= descent.has_slope
         # XLA may round otherwise than the descent did, so even a near miss is executed.
         for rank, at in enumerate(np.argsort(descent.losses, kind="stable")[:3]):
             if descent.losses[at] <= 0:

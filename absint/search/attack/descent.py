@@ -39,7 +39,6 @@ class Descent:
         self.losses = np.full(count, np.inf)
         self.sizes = np.geomspace(plan.last, plan.first, plan.steps).tolist()
         """Of the steps that are still to come, from the last to the next."""
-        self.has_slope = False
         self.velocity = np.zeros_like(self.points)
         self.momentum = np.resize([0.5, 0.8, 0.0, 0.8], count)[:, None]
         widths, leaks = np.resize([0.3, 0.1], count), np.resize([0, 0, 0, 0, 0, 0, 0, 0.05], count)
@@ -67,7 +66,6 @@ class Descent:
         if not np.isfinite(lengths).all():
             gradients = np.nan_to_num(gradients, posinf=1e30, neginf=-1e30)
             lengths = np.abs(gradients).sum(1, keepdims=True)
-        self.has_slope |= bool(lengths.any())
         self.velocity *= self.momentum
         self.velocity += gradients / np.where(lengths > 0, lengths, 1)
         moves = region.step(self.points, self.velocity, np.multiply(size, self.reach))

@@ -33,7 +33,10 @@ def attack_regions(model: Model, problems: Sequence[Problem], clock: Clock) -> N
     for problem in problems:
         clock.check()
         if len(problems) == 1 or not _is_box(problem, model):
-            Attack(model, problem, clock).anywhere(np.arange(len(problem.clauses)))
+            alone = Attack(model, problem, clock)
+            alone.anywhere(np.arange(len(problem.clauses)))
+            if len(problems) == 1:
+                alone.survey()
         elif np.all(problem.inner.lower <= problem.inner.upper):
             objective = Objective(model, problem, heads)
             targets += (_Target(problem, objective, at) for at in range(len(problem.clauses)))
