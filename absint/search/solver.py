@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeVar
@@ -30,6 +31,7 @@ T = TypeVar("T")
 
 BOUNDED_POINTS = 4
 """Of the regions in one batch, this many have an execution compared with the bounds."""
+CONFIRMING_SHARE, LEAST_CONFIRMING = 0.1, 5.0
 REAL_SECONDS = 5.0
 
 _RUNNING: set[Future] = set()
@@ -107,17 +109,27 @@ class _Search:
         return self.outcome(Answer.UNSAT)
 
     def _confirm(self, found: Found) -> None:
+        """The answer stands without bounds at its point, so those get only a little time."""
         self.counterexample, problem, x = Counterexample(found.x, found.z), found.problem, found.x
         assert problem is not None
-        goal = Goal([problem], len(found.z))
-        point = Point(self.roots.get(problem) or self._root(goal, Box(x, x)), goal, 0, x)
-        point.sharpen(lambda: problem.certain(point.constraints().upper))
-        bounds = point.constraints()
-        for execution in (executions := self._execute(problem, x, "the counterexample for ")):
-            execution.check_bounds(bounds)
+        executions = self._execute(problem, x, "the counterexample for ")
         others = tuple(each.runtime.name for each in executions if not each.is_unsafe)
-        is_certain = problem.certain(bounds.upper) and not others
-        self.counterexample = Counterexample(x, found.z, is_certain, others)
+        self.counterexample = Counterexample(x, found.z, False, others)
+        clock = self.clock.part(max(CONFIRMING_SHARE * self.clock.left, LEAST_CONFIRMING))
+        with suppress(TimeoutError), progress.listening(lambda _: clock.check()):
+            goal = Goal([problem], len(found.z))
+            root = copy(self.roots.get(problem) or self._root(goal, Box(x, x)))
+            root.clock = clock
+            point = Point(root, goal, 0, x)
+
+            def is_certain() -> bool:
+                bounds = point.constraints()
+                for execution in executions:
+                    execution.check_bounds(bounds)
+                return problem.certain(bounds.upper)
+
+            if point.sharpen(is_certain) and not others:
+                self.counterexample = Counterexample(x, found.z, True)
 
     def _root(self, goal: Goal, box: Box) -> Root:
         self.clock.check()

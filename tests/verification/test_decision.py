@@ -168,3 +168,12 @@ def test_tensors_of_the_right_size_in_another_layout_are_refused(f, shape, messa
     text = f"(declare-network net {tensors}){box}(assert (<= A[0] -1))"
     with pytest.raises(ValueError, match=message):
         verify(f, parse_vnnlib(text), input_shape=shape)
+
+
+def test_constraints_that_contradict_each_other_through_the_model_need_no_split():
+    def f(x):
+        y = jnp.sin(9 * gap(2)(x)[0])
+        return jnp.stack([y, 2 * y])
+
+    decision = verify(f, query(2, "(and (>= Y_0 0.3) (<= Y_1 0.2))"), timeout=None)
+    assert (decision.answer, decision.subproblems) == (Answer.UNSAT, 1)

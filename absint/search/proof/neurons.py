@@ -27,7 +27,7 @@ from absint.search.proof.workers import side_by_side
 
 Array = np.ndarray
 
-STEPS, RATE = 8, 0.3
+STEPS, RATE = 12, 0.3
 ROOT_STEPS = 30
 CANDIDATES = 3
 """How many neurons each of two scores proposes for the next split."""

@@ -98,12 +98,16 @@ class Prover:
         self._branch(searches)
 
     def _bound_whole(self) -> None:
-        root = self.root
+        root, goal = self.root, self.goal
         if not self._is_proved:
             self._tighten("none", measures=False)
         if not self._is_proved and (noisiness := self._tighten("bending")) > NOISY:
             root.measure()
             self._tighten("bending" if noisiness > 10 * NOISY else "none")
+        if root.is_valid and len(joint := np.flatnonzero(self._alive[:, 0] & (goal.lengths > 1))):
+            # Constraints that cancel each other do so only in a pass that they share.
+            suspects = join(*NeuronSplitting(root, goal, joint).bound_roots())
+            self._alive[np.setdiff1d(joint, suspects.clauses)] = False
 
     def _tighten(self, passes: Passes, *, measures: bool = True) -> float:
         """Returns the largest share that noise has in what a clause's proof lacks."""
