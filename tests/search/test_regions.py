@@ -139,6 +139,20 @@ def test_a_carried_constraint_holds_wherever_an_execution_meets_the_old_one(name
     assert signed.max() <= limit < np.inf
 
 
+@pytest.mark.parametrize("rivals", [(1, 2), (1,)], ids=["all rivals", "one rival"])
+def test_carrying_across_a_softmax_keeps_a_clause_for_each_unsafe_execution(rivals):
+    """Where the last class takes nearly all, the first two are close whatever their logits are."""
+    clauses = " ".join(f"(<= (- Y_0 Y_{at}) 0.02)" for at in rivals)
+    root, goal = root_and_goal(softmax, query([-4] * 3, [4] * 3, 3, f"(or {clauses})"))
+    carry(goal, root)
+    count, limits = len(goal.rows.lower), goal.limits[:, 0]
+    assert np.isfinite(limits[count]) == (len(rivals) == 2)
+    points = np.float32(list(itertools.product(np.arange(-32, 33) / 8, repeat=3)))
+    outputs = np.float64(jax.vmap(softmax)(points))
+    holds = np.hstack([x @ goal.rows.lower.T for x in (outputs, points)]) <= limits
+    np.testing.assert_array_equal(goal.survivors(~holds.T).any(0), holds[:, : len(rivals)].any(1))
+
+
 def test_no_constraint_is_carried_across_a_jump():
     """Both parts rise, but the larger input has the smaller output."""
     asked = query([0.1, -0.2], [0.2, -0.1], 2, "(<= Y_0 Y_1)")
