@@ -93,6 +93,8 @@ class InputSplitting(Splitting):
         is_valid &= ~(boxes.lower > boxes.upper).any(0) & ~(swept.lower > swept.upper).any(0)
         fails = self.goal.fails_below(swept.lower, boxes.region) & is_valid
         boxes.alive[:] &= self.goal.survivors(fails)
+        # Outside the ball the bounds may cross, as they hold only inside it.
+        boxes.alive[:, self._misses_ball(*relaxation.ends(0))] = False
         lacks, lower, upper = self._clip(boxes, relaxation, is_valid)
         order = np.argsort(lacks.amount, kind="stable")
         is_open = np.asarray(boxes.alive.any(0))
@@ -180,13 +182,16 @@ class InputSplitting(Splitting):
         high = np.where(has_zero, np.maximum(high, format_of(dtype).tiny), high)
         low, high = convert(low, dtype, 1).astype(float), convert(high, dtype, -1).astype(float)
         low, high = np.maximum(low, lower), np.minimum(high, upper)
-        if (ball := self.focus.ball) is not None:
-            centre, slack = ball.centre.reshape(-1, 1), self.focus.ball_slack
-            centre, slack = (x[self.focus.elements[0]] for x in (centre, slack))
-            distances = np.maximum(np.maximum(low - centre, centre - high) - slack, 0)
-            nearest = np.linalg.norm(distances, ball.norm, 0) * (1 - 4 * self.network.gamma)
-            low = np.where(nearest > ball.radius, np.inf, low)
-        return low, high
+        return np.where(self._misses_ball(low, high), np.inf, low), high
+
+    def _misses_ball(self, lower: Array, upper: Array) -> Array:
+        """Whether there is a ball, and none of its points rounds into the box."""
+        if (ball := self.focus.ball) is None:
+            return np.zeros(lower.shape[1], bool)
+        centre, slack = ball.centre.reshape(-1, 1), self.focus.ball_slack
+        centre, slack = (x[self.focus.elements[0]] for x in (centre, slack))
+        distances = np.maximum(np.maximum(lower - centre, centre - upper) - slack, 0)
+        return np.linalg.norm(distances, ball.norm, 0) * (1 - 4 * self.network.gamma) > ball.radius
 
     def _scores(self, columns: Columns, swept: Swept, lacks: _Lacks) -> tuple[Array, Array, Array]:
         """What cutting each input promises, the noise in the bound, and the worst input."""
