@@ -148,7 +148,7 @@ def decide(
 ) -> Decision:
     """`verify`, where onnxruntime may have a veto too, if all models come from `from_onnx`."""
     if timeout is not None and not timeout >= 0:
-        raise ValueError(f"`timeout` must be a number of seconds or None, not {timeout}.")
+        raise ValueError(f"`timeout` must be at least 0 seconds, or None, not {timeout}.")
     if isinstance(query, str) and "(declare-" in query:
         raise ValueError("`query` must be a path. Pass text through `frontends.parse_vnnlib`.")
     for model in f.values() if isinstance(f, Mapping) else [f]:
