@@ -102,3 +102,17 @@ def test_passes_that_round_a_constant_differently_share_valid_bounds(monkeypatch
     # The output takes every value from 3 to 5.
     lower, upper = bounded(root)
     assert lower <= 3 < 5 <= upper < 6.01
+
+
+def test_heavy_weights_whose_copies_are_not_kept_give_the_same_bounds(monkeypatch):
+    def ends():
+        u, v, w = WEIGHTS
+        asked = query([-1, -1], [1, 1], 1, "(<= Y_0 0)")
+        root, _ = root_and_goal(lambda x: w @ jnp.tanh(v @ relu(u @ x)), asked)
+        root.measure()
+        return [*bounded(root), *root.noise.radii]
+
+    usual = ends()
+    monkeypatch.setattr("absint.search.network.network.MOST_SHARED_WEIGHTS", 0)
+    monkeypatch.setattr("absint.engine.running.task.MOST_KEPT", 0)
+    np.testing.assert_allclose(ends(), usual, rtol=1e-9)

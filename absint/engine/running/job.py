@@ -1,5 +1,6 @@
 """Run routines: a block of examples at a time, by NumPy or as compiled code."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -22,11 +23,15 @@ Arrays = list[np.ndarray]
 class Job:
     """`compiled` has the routines that XLA runs, each with its number of examples.
 
-    The blocks of a whole analysis run on that many `threads`, which changes no result.
+    The blocks of a whole analysis run on that many `threads`, which changes no result. What depends
+    only on shared operands is kept for the next call, up to `most_kept` bytes.
     """
 
-    def __init__(self, compiled: Mapping[Routine, int], threads: int = 1) -> None:
-        self.threads = threads
+    def __init__(
+        self, compiled: Mapping[Routine, int], threads: int = 1, most_kept: float = math.inf
+    ) -> None:
+        self.threads, self.most_kept = threads, most_kept
+        self._kept: dict[Routine, int] = {}
         self.compiled = compiled
         self._executables: dict[Routine, Callable[..., Any]] = {}
         self._compiling = threading.Lock()
@@ -75,9 +80,17 @@ class Job:
         slots[JOB : JOB + 1 + len(operands)] = self.run, *shared
         routine.shared.run(slots)
         slots[JOB] = None
-        if any(routine.batched):
+        if any(routine.batched) and self._has_room(routine, slots):
             self._latest[routine] = shared, slots
         return slots
+
+    def _has_room(self, routine: Routine, slots: list[Any]) -> bool:
+        if self.most_kept == math.inf or routine in self._kept:
+            return True
+        size = sum(x.nbytes for x in slots if isinstance(x, np.ndarray))
+        if has_room := sum(self._kept.values()) + size <= self.most_kept:
+            self._kept[routine] = size
+        return has_room
 
     def _by_xla(self, routine: Routine, *operands: np.ndarray) -> Arrays:
         width, count = self.compiled[routine], max(map(len, operands), default=1)

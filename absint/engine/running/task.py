@@ -147,6 +147,10 @@ def _suits_numpy(jaxpr: Any, seen: set[Any]) -> bool:
     return all(_suits_numpy(x, seen) for each in jaxpr.eqns for x in jaxprs_in_params(each.params))
 
 
+MOST_KEPT = 2**28
+"""A search has several jobs, and each would keep its own copies of all weights."""
+
+
 class Runner:
     """Runs the tasks of one call of absint, and compiles more of each the more often it runs."""
 
@@ -173,6 +177,6 @@ class Runner:
             planned = max(int(calls), 1)
             # Most searches end at once. One that hasn't is likely to go on for far longer.
             with compiling(task.is_worth_compiling(batch or count, 4 * (planned - 1))):
-                job = Job(task.compiled(batch or count, planned))
+                job = Job(task.compiled(batch or count, planned), most_kept=MOST_KEPT)
         self._jobs[task] = job, planned, calls
         return task.run(job, shared, stacks)

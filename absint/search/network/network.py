@@ -16,6 +16,7 @@ from absint.search.network.tracing import Measurement, measure, record
 from absint.search.problem import Model
 
 MEASURED_AT_ONCE = 2**21
+MOST_SHARED_WEIGHTS = 2**24
 
 
 class Noise(NamedTuple):
@@ -38,7 +39,8 @@ class Network:
         """Whether a constraint does."""
         self.dtype = model.analysis.program.inputs[0].dtype
         stack = box.map(lambda end: np.asarray(end, wide)[None])
-        found = self._call(record, (self._analysis,), self._shared, (stack,))
+        self._is_heavy = sum(np.size(x) for x in model.weights) > MOST_SHARED_WEIGHTS
+        found = self._trace(record, (self._analysis,), self._shared, stack, None)
         graph, self.first = jax.tree.map(lambda x: x[0], found)
         self.graph, self.gamma = graph, graph.gamma
         self.nodes = [self._with_matrices(node) for node in graph.nodes]
@@ -96,8 +98,9 @@ class Network:
         static = self._analysis, self.graph.layout
         shared = *self._shared, self.graph.constants, self._rounds
         batch = int(np.clip(MEASURED_AT_ONCE // sum(self.sizes), 1, 64))
+        batch = 1 if self._is_heavy else batch
         parts = [
-            self._call(measure, static, shared, (_rows(neurons, at, batch),), batch)
+            self._trace(measure, static, shared, _rows(neurons, at, batch), batch)
             for at in range(0, len(neurons.lower), batch)
         ]
         return jax.tree.map(lambda *each: np.concatenate(each), *parts)
@@ -109,6 +112,18 @@ class Network:
     def run(self, function: Callable[..., Any], shared: Any, stack: Any) -> Any:
         """`function(shared, example)` for each example of the stack."""
         return self._call(function, (), (shared,), (stack,), 64)
+
+    def _trace(
+        self, function: Any, static: tuple, shared: tuple, boxes: Box, batch: int | None
+    ) -> Any:
+        """What depends on shared weights alone is computed first, for all layers at once.
+
+        Heavy ones are passed as part of the one box, so that each layer frees its own copies.
+        """
+        if not self._is_heavy:
+            return self._call(function, static, shared, (boxes,), batch)
+        own = jax.tree.map(lambda x: np.asarray(x)[None], shared)
+        return self._call(function, static, (), (*own, boxes), batch)
 
     def _call(
         self, function: Any, static: tuple, shared: tuple, stacks: tuple, batch: int | None = None
