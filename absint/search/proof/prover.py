@@ -21,7 +21,7 @@ from absint.search.proof.stack import count, join, select
 from absint.search.proof.tightening import MOST_SYMBOLS, Passes
 
 FEW_INPUTS = 8
-"""If no more vary, only inputs are split. Past `MOST_SYMBOLS` only neurons are, and else both."""
+"""Neurons are split if more vary, or a constraint reads them. Inputs are, up to `MOST_SYMBOLS`."""
 LEAD = 4
 """How much more time the kind of splitting gets that is further along."""
 REFINING_SHARE, LONGEST_REFINING = 0.3, 60.0
